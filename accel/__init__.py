@@ -1,0 +1,1 @@
+"""The hardware: its description, its instruction and command formats, and its SimPy units."""

@@ -1,0 +1,101 @@
+"""The coherent interfaces, modelled by counting lines: the port into the L2, and a private cache."""
+
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+from tilespad.accel.hardware import Hardware
+
+
+class Recency:
+    """A least-recently-used cache of whole items, of which the oldest may be partly evicted."""
+
+    def __init__(self, capacity_bytes: int) -> None:
+        self._capacity_bytes = capacity_bytes
+        self._held_bytes = 0
+        self._items: OrderedDict[Hashable, int] = OrderedDict()
+
+    def held(self, item: Hashable) -> int:
+        """How many of the item's bytes are cached."""
+        return self._items.get(item, 0)
+
+    def drop(self, item: Hashable) -> int:
+        """Forget the item, and say how many of its bytes were cached."""
+        held = self._items.pop(item, 0)
+        self._held_bytes -= held
+        return held
+
+    def touch(self, item: Hashable, size_bytes: int) -> bool:
+        """Use the item. Reading it again from its start hits only if all of it stayed."""
+        whole = self.drop(item) >= size_bytes
+        self._items[item] = size_bytes
+        self._held_bytes += size_bytes
+        while (excess := self._held_bytes - self._capacity_bytes) > 0:
+            oldest, held = next(iter(self._items.items()))
+            if held > excess:
+                self._items[oldest] -= excess
+                self._held_bytes -= excess
+            else:
+                self.drop(oldest)
+        return whole
+
+
+class LineTiming(NamedTuple):
+    """A transfer of lines: the wait for the first, then the time that all take to stream."""
+
+    latency_cycles: int
+    stream_cycles: int
+    dram_bytes: int
+
+
+class CoherentPorts:
+    """Every core's way into the shared L2 during one operator."""
+
+    def __init__(self, hardware: Hardware, hit_shares: Mapping[str, float], events: Counter[str]):
+        self._hardware = hardware
+        self._hit_shares = hit_shares
+        self._events = events
+        self._l2 = Recency(hardware.l2.bytes)
+        self._private: dict[int, Recency] = {}
+
+    def time(
+        self, interface: str, core: int, tensor: str, tile: Hashable, lines: int, writing: bool
+    ) -> LineTiming:
+        """Move a tile's `lines` through `interface`."""
+        hardware, events = self._hardware, self._events
+        line_bytes = hardware.memory.line_bytes
+        size_bytes = lines * line_bytes
+        if interface == "cache":
+            cache = hardware.cache
+            width, in_flight, lookup = (
+                cache.bytes_per_cycle,
+                cache.outstanding_misses,
+                cache.hit_cycles,
+            )
+            events["cache_bytes"] += size_bytes
+            if self._private.setdefault(core, Recency(cache.bytes)).touch(tile, size_bytes):
+                events["cache_hit_lines"] += lines
+                return LineTiming(lookup, -(-size_bytes // width), 0)
+            events["cache_miss_lines"] += lines
+        else:
+            width, in_flight, lookup = (
+                hardware.acp.bytes_per_cycle,
+                hardware.acp.outstanding_lines,
+                0,
+            )
+
+        reused = self._l2.touch(tile, size_bytes)
+        hits = lines if reused else int(lines * self._hit_shares.get(tensor, 0))
+        misses = lines - hits
+        events["l2_hit_lines"] += hits
+        events["l2_miss_lines"] += misses
+        hit_cycles = lookup + hardware.l2.hit_cycles
+        miss_cycles = hit_cycles + hardware.memory.latency_of(writing=writing)
+        stream = sum(
+            count * max(line_bytes / width, cycles / in_flight)
+            for count, cycles in ((hits, hit_cycles), (misses, miss_cycles))
+        )
+        return LineTiming(
+            miss_cycles if misses else hit_cycles, math.ceil(stream), misses * line_bytes
+        )

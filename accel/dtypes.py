@@ -1,0 +1,65 @@
+"""The element types, and rounding into them."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from tilespad._support.errors import TilespadError, unknown
+
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+FLOATS = ("float16", "bfloat16", "float32", "float64")
+INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+NUMBERS = FLOATS + INTEGERS
+ALL = (*NUMBERS, "bool")
+NUMPY: dict[str, np.dtype[Any]] = {
+    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL
+}
+BYTES = {name: dtype.itemsize for name, dtype in NUMPY.items()}
+
+_ALIASES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+
+
+def dtype_named(name: object) -> str:
+    """The type that a user's name stands for."""
+    lowered = str(name).strip().lower()
+    lowered = _ALIASES.get(lowered, lowered)
+    if lowered not in NUMPY:
+        raise TilespadError(unknown("type", name, ALL))
+    return lowered
+
+
+def converted(values: Array, dtype: str) -> Array:
+    """Round once to `dtype`. Integers wrap; floats truncate into them, saturating, NaN as 0."""
+    target = NUMPY[dtype]
+    if values.dtype == target:
+        return values
+    with np.errstate(all="ignore"):
+        if dtype in INTEGERS and values.dtype.kind not in "iub":
+            return _saturated(values.astype(np.float64), target)
+        if dtype == "bfloat16" and values.dtype.itemsize >= 4 and values.dtype != np.float32:
+            return _float32_rounded_to_odd(values.astype(np.float64)).astype(target)
+        return values.astype(target)
+
+
+def bits(values: Array) -> Array:
+    """The same bytes as unsigned integers."""
+    return values.view(f"u{values.dtype.itemsize}")
+
+
+def _saturated(values: Array, target: np.dtype[Any]) -> Array:
+    # NumPy leaves out-of-range casts to the CPU, and its answers differ between them.
+    low, high = np.iinfo(target).min, np.iinfo(target).max
+    inside = np.where((values > low) & (values < high), values, 0).astype(target)
+    return np.where(values >= high, target.type(high), np.where(values <= low, low, inside))
+
+
+def _float32_rounded_to_odd(values: Array) -> Array:
+    """ml_dtypes narrows through float32; an odd last bit keeps that from rounding twice."""
+    nearest = values.astype(np.float32)
+    inexact = (nearest != values) & ~np.isnan(values)
+    toward_zero = bits(nearest) - (np.abs(nearest) > np.abs(values)).astype(np.uint32)
+    return np.asarray(toward_zero | inexact.astype(np.uint32)).view(np.float32)

@@ -1,0 +1,64 @@
+"""The host: how long its threads take over some work, and the padded copies that it makes."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tilespad.accel.commands import HostWork
+from tilespad.accel.dtypes import Array
+from tilespad.accel.hardware import Hardware
+
+_MOST_HALVINGS = 16
+
+
+class HostTime(NamedTuple):
+    """One phase of the host's work."""
+
+    cycles: int
+    stall_cycles: int  # the part spent waiting for the DRAM
+    thread_cycles: int  # added up over the threads
+
+
+def host_time(work: HostWork, hardware: Hardware) -> HostTime:
+    """Threads take equal blocks in turn. A copy crosses the DRAM twice, which bounds them all."""
+    host = hardware.host
+    serial_cycles = (
+        work.copied_bytes * host.copy_cycles_per_byte
+        + work.runs * host.copy_cycles_per_run
+        + work.descriptors * host.descriptor_cycles
+        + work.operations * host.operation_cycles
+    )
+    size_bytes = work.size_bytes
+    if not size_bytes:
+        return HostTime(0, 0, 0)
+
+    def slowest_thread(block_bytes: int) -> float:
+        blocks = -(-size_bytes // block_bytes)
+        if blocks == 1:
+            return serial_cycles  # nothing is handed to the pool
+        rounds = -(-blocks // host.threads)
+        # The first thread has the most; the short last block is its own only if it has one extra.
+        short_bytes = blocks * block_bytes - size_bytes if (blocks - 1) % host.threads == 0 else 0
+        share = (rounds * block_bytes - short_bytes) / size_bytes
+        return share * serial_cycles + rounds * host.block_cycles
+
+    sizes = [host.block] if isinstance(host.block, int) else _halvings(size_bytes)
+    busy_cycles = math.ceil(min(map(slowest_thread, sizes)))
+    dram_cycles = math.ceil(2 * work.copied_bytes / hardware.dram_bytes_per_cycle)
+    stall_cycles = max(0, dram_cycles - busy_cycles)
+    return HostTime(busy_cycles + stall_cycles, stall_cycles, math.ceil(serial_cycles))
+
+
+def _halvings(size_bytes: int) -> Iterator[int]:
+    for _ in range(_MOST_HALVINGS):
+        yield size_bytes
+        size_bytes = -(-size_bytes // 2)
+
+
+def with_padded_rows(data: Array, row: int, pitch: int) -> Array:
+    """A flat copy in which each row is filled up with zeros."""
+    padded = np.zeros((data.size // row, pitch), data.dtype)
+    padded[:, :row] = data.reshape(-1, row)
+    return padded.reshape(-1)

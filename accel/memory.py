@@ -1,0 +1,113 @@
+"""Sharing the DRAM, and a core's port, between the transfers that are moving data.
+
+Transfers are fluids. Each takes a known time alone, and runs slower while others compete:
+the DRAM's bandwidth is divided max-min fairly, so that no transfer gains by starting first.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import simpy
+
+from tilespad.accel.hardware import Hardware
+from tilespad.accel.port import PortUse, shared_port_speeds
+
+_EPSILON_CYCLES = 1e-6
+
+
+@dataclass(eq=False, slots=True)
+class Flow:
+    """The data of one transfer."""
+
+    core: int
+    remaining_cycles: float  # if it were alone
+    bytes_per_cycle: float
+    port: PortUse | None
+    finished: Callable[[], None]
+    speed: float = 1.0
+
+
+def can_contend(hardware: Hardware, interfaces: frozenset[str]) -> bool:
+    """False where one core's two DMA channels together cannot sustain the DRAM's bandwidth."""
+    dma, memory = hardware.dma, hardware.memory
+    if hardware.cores > 1 or dma.port == "shared" or interfaces - {"dma"}:
+        return True
+    in_flight_beats = dma.outstanding_bursts * dma.burst_beats
+    beats_per_cycle = sum(
+        min(1, in_flight_beats / (memory.latency_of(writing=writing) + dma.burst_beats))
+        for writing in (False, True)
+    )
+    return beats_per_cycle * max(dma.bus_bytes, memory.line_bytes) > hardware.dram_bytes_per_cycle
+
+
+class SharedMemory:
+    """The arbiter. It wakes only when a flow starts or ends."""
+
+    def __init__(self, env: simpy.Environment, hardware: Hardware) -> None:
+        self._env = env
+        self._bytes_per_cycle = hardware.dram_bytes_per_cycle
+        self._shared_ports = hardware.dma.port == "shared"
+        self._flows: list[Flow] = []
+        self._updated = 0.0
+        self._alarm: simpy.Event | None = None
+
+    def add(self, flow: Flow, delay_cycles: int) -> None:
+        """Start `flow` after a delay."""
+        if delay_cycles:
+            self._env.timeout(delay_cycles, flow).callbacks.append(self._arrive)
+        else:
+            self._update(flow)
+
+    def _arrive(self, event: Any) -> None:
+        self._update(event.value)
+
+    def _ring(self, event: simpy.Event) -> None:
+        if event is self._alarm:
+            self._update(None)
+
+    def _update(self, arriving: Flow | None) -> None:
+        elapsed, self._updated = self._env.now - self._updated, self._env.now
+        ended: list[Flow] = []
+        if elapsed:
+            for flow in self._flows:
+                flow.remaining_cycles -= elapsed * flow.speed
+                if flow.remaining_cycles <= _EPSILON_CYCLES:
+                    ended.append(flow)
+            for flow in ended:
+                self._flows.remove(flow)
+        if arriving is not None:
+            self._flows.append(arriving)
+        self._alarm = None
+        if self._flows:
+            self._divide()
+            soonest = min([flow.remaining_cycles / flow.speed for flow in self._flows])
+            self._alarm = self._env.timeout(max(1, math.ceil(soonest - _EPSILON_CYCLES)))
+            self._alarm.callbacks.append(self._ring)
+        for flow in sorted(ended, key=lambda flow: flow.core):
+            flow.finished()
+
+    def _divide(self) -> None:
+        flows = self._flows
+        for flow in flows:
+            flow.speed = 1.0
+        if self._shared_ports:
+            first_on_core: dict[int, Flow] = {}
+            for flow in flows:
+                if flow.port and (other := first_on_core.setdefault(flow.core, flow)) is not flow:
+                    assert other.port
+                    flow.speed, other.speed = shared_port_speeds(flow.port, other.port)
+        demands = [flow.bytes_per_cycle * flow.speed for flow in flows]
+        left = self._bytes_per_cycle
+        if sum(demands) <= left:
+            return
+        fair = left
+        for served, demand in enumerate(sorted(demands)):
+            fair = left / (len(flows) - served)
+            if demand > fair:
+                break
+            left -= demand
+        for flow, demand in zip(flows, demands, strict=True):
+            if demand > fair:
+                flow.speed *= fair / demand

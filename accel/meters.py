@@ -1,0 +1,104 @@
+"""What a run leaves behind: counters for each unit, and a timeline of bounded size."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Span = tuple[int, int, int]  # start, end, and the busy cycles between them
+
+_MOST_SPANS = 2048
+_OPENING_SPANS = 24
+
+
+def coarsened(spans: list[Span], most: int) -> list[Span]:
+    """At most `most` spans: those that end close together merge, keeping their busy cycles."""
+    if len(spans) <= most:
+        return spans
+    origin = spans[0][0]
+    quantum = (spans[-1][1] - origin) // most + 1
+    merged: list[Span] = []
+    cell = -1
+    for start, end, busy in spans:
+        # Merging by where spans end keeps each merged span about one quantum long.
+        if (end - origin) // quantum == cell:
+            merged[-1] = (merged[-1][0], end, merged[-1][2] + busy)
+        else:
+            merged.append((start, end, busy))
+            cell = (end - origin) // quantum
+    return merged
+
+
+class Track:
+    """When one lane of the timeline was at work. Spans come in order and never overlap."""
+
+    __slots__ = ("_opening", "end", "spans")
+
+    def __init__(self) -> None:
+        self.spans: list[Span] = []
+        self._opening: list[Span] = []
+        self.end = 0
+
+    def add(self, start: int, end: int) -> None:
+        """Record work; the part that overlaps the previous span is left out."""
+        if start < self.end:
+            start = self.end
+        self.end = end
+        self.spans.append((start, end, end - start))
+        if len(self.spans) > _MOST_SPANS:
+            self._opening = self.opening
+            self.spans = coarsened(self.spans, _MOST_SPANS // 8)
+
+    @property
+    def opening(self) -> list[Span]:
+        """The first few spans, exactly as they happened."""
+        return self._opening or self.spans[:_OPENING_SPANS]
+
+
+class Meter:
+    """Divides a unit's time into busy cycles and stalls by cause."""
+
+    __slots__ = ("active", "busy_cycles", "since", "stall_cycles")
+
+    def __init__(self, now: int = 0) -> None:
+        self.busy_cycles = 0
+        self.stall_cycles: defaultdict[str, int] = defaultdict(int)
+        self.active = 0
+        self.since = now
+
+    def idle_until(self, now: int, cause: str) -> None:
+        """Charge the time since the unit last worked to `cause`."""
+        self.stall_cycles[cause] += now - self.since
+        self.since = now
+
+
+class Slice(NamedTuple):
+    """One command's share of its unit's busy cycles, for a full trace."""
+
+    unit: str
+    kind: str
+    tile: int
+    start: int
+    busy_cycles: int
+    end: int
+    moved_bytes: int = 0
+    dram_bytes: int = 0
+
+
+@dataclass
+class Measurement:
+    """One operator's run. Times count from its start."""
+
+    prep_cycles: int = 0
+    compute_cycles: int = 0
+    finalization_cycles: int = 0
+    scratchpad_peak_bytes: int = 0
+    meters: dict[str, Meter] = field(default_factory=dict)
+    tracks: dict[str, Track] = field(default_factory=dict)
+    events: Counter[str] = field(default_factory=Counter)
+    operations: Counter[tuple[str, int]] = field(default_factory=Counter)
+    slices: list[Slice] | None = None
+
+    @property
+    def total_cycles(self) -> int:
+        """All three phases."""
+        return self.prep_cycles + self.compute_cycles + self.finalization_cycles
