@@ -1,0 +1,1 @@
+"""What each operator means: its signature, access pattern, vector program and reference."""

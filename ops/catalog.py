@@ -1,0 +1,18 @@
+"""Every operator, by name. Importing a family's module defines its operators."""
+
+from tilespad._support.errors import TilespadError, unknown
+from tilespad._support.schema import lowered
+from tilespad.ops import activations, arithmetic, exponentials, normalization  # noqa: F401
+from tilespad.ops.definition import DEFINED, Operator
+
+
+def operator_named(name: str) -> Operator:
+    """The operator that a user's name stands for."""
+    if lowered(name) not in DEFINED:
+        raise TilespadError(unknown("op", name, DEFINED, see="tilespad list ops"))
+    return DEFINED[lowered(name)]
+
+
+def all_operators() -> list[Operator]:
+    """In alphabetical order."""
+    return [DEFINED[name] for name in sorted(DEFINED)]

@@ -1,0 +1,210 @@
+"""Vector values: a kernel is a Python function over them, traced once into a program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import TypeAlias
+
+from tilespad._support.errors import TilespadError, quoted
+from tilespad.accel.dtypes import BYTES, FLOATS, dtype_named
+from tilespad.accel.program import Instruction
+
+Operand: TypeAlias = "Value | float"
+Rule: TypeAlias = "Callable[..., Value | None]"
+
+_COMPARISONS = ("less", "less_equal", "equal")
+_FLOAT_ONLY = ("exp", "log", "sqrt", "reciprocal", "floor", "ceil")
+_NOT_ON_BOOL = ("add", "sub", "mul", "div", "neg", "reduce_sum")
+
+
+class Tracer:
+    """Collects instructions, once each. A rule may replace a primitive that the chip lacks."""
+
+    def __init__(self, lane_format: str, rules: Mapping[str, Sequence[Rule]]) -> None:
+        self.instructions: list[Instruction] = []
+        self._lane_format = lane_format
+        self._rules = rules
+        self._known: dict[Instruction, int] = {}
+
+    def working_format(self, dtype: str) -> str:
+        """The format in which data stored as `dtype` is computed."""
+        return {"float16": self._lane_format, "bfloat16": "float32"}.get(dtype, dtype)
+
+    def record(self, instruction: Instruction) -> Value:
+        """The value of an instruction, as it stands."""
+        index = self._known.setdefault(instruction, len(self.instructions))
+        if index == len(self.instructions):
+            self.instructions.append(instruction)
+        return Value(self, index)
+
+    def constant(self, number: object, dtype: str) -> Value:
+        """An immediate operand."""
+        if not isinstance(number, Real):
+            raise TilespadError(f"kernels work on vector values and numbers, not {quoted(number)}")
+        if dtype not in FLOATS and number % 1:
+            raise TilespadError(f"{number} is no {dtype} value; convert with .to('float32') first")
+        literal = repr(float(number)) if dtype in FLOATS else str(int(number))  # type: ignore[call-overload]
+        return self.record(Instruction("constant", dtype, (), literal))
+
+    def apply(self, op: str, *operands: Operand, condition: Value | None = None) -> Value:
+        """A primitive on operands, which are first brought to the widest format among them."""
+        dtypes = [operand.dtype for operand in operands if isinstance(operand, Value)]
+        dtype = max(
+            dtypes or [self._lane_format],
+            key=lambda name: (name in FLOATS, name != "bool", BYTES[name]),
+        )
+        if (op in _FLOAT_ONLY and dtype not in FLOATS) or (op in _NOT_ON_BOOL and dtype == "bool"):
+            raise TilespadError(f"{op} does not take {dtype}; convert with .to('float32') first")
+        args = [x.to(dtype) if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        if condition is not None:
+            args.insert(0, condition.to("bool"))
+        for rule in self._rules.get(op, ()):
+            if (replacement := rule(*args)) is not None:
+                return replacement
+        result = "bool" if op in _COMPARISONS else dtype
+        return self.record(Instruction(op, result, tuple(arg._index for arg in args)))
+
+
+class Value:
+    """A vector of elements in a kernel. Arithmetic and comparisons work as in NumPy."""
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
+
+    def __init__(self, tracer: Tracer, index: int) -> None:
+        self._tracer = tracer
+        self._index = index
+
+    @property
+    def dtype(self) -> str:
+        """The format in which the lanes hold it."""
+        return self._tracer.instructions[self._index].dtype
+
+    def to(self, dtype: str) -> Value:
+        """Convert, rounding once."""
+        dtype = dtype_named(dtype)
+        if dtype == self.dtype:
+            return self
+        return self._tracer.record(Instruction("convert", dtype, (self._index,)))
+
+    def __add__(self, other: Operand) -> Value:
+        return self._tracer.apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self._tracer.apply("sub", self, other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self._tracer.apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Value:
+        return self._tracer.apply("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self._tracer.apply("div", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self._tracer.apply("div", other, self)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Value:
+        return self._tracer.apply("neg", self)
+
+    def __abs__(self) -> Value:
+        return self._tracer.apply("abs", self)
+
+    def __lt__(self, other: Operand) -> Value:
+        return self._tracer.apply("less", self, other)
+
+    def __le__(self, other: Operand) -> Value:
+        return self._tracer.apply("less_equal", self, other)
+
+    def __gt__(self, other: Operand) -> Value:
+        return self._tracer.apply("less", other, self)
+
+    def __ge__(self, other: Operand) -> Value:
+        return self._tracer.apply("less_equal", other, self)
+
+    def __eq__(self, other: Operand) -> Value:  # type: ignore[override]
+        return self._tracer.apply("equal", self, other)
+
+    def __ne__(self, other: Operand) -> Value:  # type: ignore[override]
+        return ~(self == other)
+
+    def __and__(self, other: Value) -> Value:
+        return self.to("bool").minimum(other.to("bool"))
+
+    def __or__(self, other: Value) -> Value:
+        return self.to("bool").maximum(other.to("bool"))
+
+    def __invert__(self) -> Value:
+        return self.to("bool") == 0
+
+    def __bool__(self) -> bool:
+        raise TilespadError("a kernel cannot branch on a vector; use condition.where(a, b)")
+
+    def where(self, if_true: Operand, if_false: Operand) -> Value:
+        """Choose element by element, with this value as the condition."""
+        return self._tracer.apply("select", if_true, if_false, condition=self)
+
+    def minimum(self, other: Operand) -> Value:
+        """The smaller of each pair; NaN if either is."""
+        return self._tracer.apply("min", self, other)
+
+    def maximum(self, other: Operand) -> Value:
+        """The larger of each pair; NaN if either is."""
+        return self._tracer.apply("max", self, other)
+
+    def clamp(self, low: Operand, high: Operand) -> Value:
+        """At least `low`, then at most `high`."""
+        return self.maximum(low).minimum(high)
+
+    def exp(self) -> Value:
+        """e to this power."""
+        return self._tracer.apply("exp", self)
+
+    def log(self) -> Value:
+        """The natural logarithm."""
+        return self._tracer.apply("log", self)
+
+    def sqrt(self) -> Value:
+        """The square root."""
+        return self._tracer.apply("sqrt", self)
+
+    def reciprocal(self) -> Value:
+        """One over this."""
+        return self._tracer.apply("reciprocal", self)
+
+    def floor(self) -> Value:
+        """Round down."""
+        return self._tracer.apply("floor", self)
+
+    def ceil(self) -> Value:
+        """Round up."""
+        return self._tracer.apply("ceil", self)
+
+
+def constant_like(x: Value, number: float) -> Value:
+    """A number in the format of `x`."""
+    return x._tracer.constant(number, x.dtype)
+
+
+def widened(x: Value) -> Value:
+    """A float in at least fp32; anything else as it is."""
+    return x.to("float32") if x.dtype in ("float16", "bfloat16") else x
+
+
+def row_sum(x: Value) -> Value:
+    """The sum over the pattern's reduced loops. Floats accumulate in fp32 on any lanes."""
+    return x._tracer.apply("reduce_sum", widened(x))
+
+
+def row_max(x: Value) -> Value:
+    """The maximum over the pattern's reduced loops."""
+    return x._tracer.apply("reduce_max", x)
+
+
+def row_min(x: Value) -> Value:
+    """The minimum over the pattern's reduced loops."""
+    return x._tracer.apply("reduce_min", x)

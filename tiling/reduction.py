@@ -1,0 +1,87 @@
+"""The tiler for reductions.
+
+A tile holds whole rows if it can. Longer rows stream through in chunks, once for each pass of
+the kernel, while their running results stay in the scratchpad.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from tilespad.accel.dtypes import Shape
+from tilespad.accel.primitives import REDUCTIONS
+from tilespad.accel.program import Instruction, Program, program_of
+from tilespad.ops.patterns import each_loop
+from tilespad.tiling.plan import Phase, Sweep
+from tilespad.tiling.tiler import Layout, Tiler
+
+
+class ReductionTiler(Tiler):
+    """Softmax, sums, norms and their kin."""
+
+    def layout(self, tile: Sequence[int]) -> Layout:
+        """Cutting a reduced loop brings accumulators."""
+        is_cut = any(tile[loop] < self.loops[loop] for loop in self.reduced)
+        return self.chunked_layout if is_cut else self.whole_layout
+
+    @cached_property
+    def chunked_layout(self) -> Layout:
+        """A sweep for each group of reductions, then the outputs."""
+        program = self.program
+        operands = list(self.whole_layout[0])
+        phases: list[Phase] = []
+        held: dict[int, int] = {}  # the operand that holds each finished reduction
+        for group in program.reductions:
+            positions = range(len(operands), len(operands) + len(group))
+            for index in group:
+                op, dtype, _, _ = program.instructions[index]
+                operands.append(self.scratch(op, dtype, self.parallel))
+            first = program.part(group, held)
+            later = self.vector_step(_accumulating(first, positions), positions)
+            phases.append(Sweep(self.vector_step(first, positions), later, later))
+            held.update(zip(group, positions, strict=True))
+
+        for per_element in (True, False):
+            outputs = {
+                position: index
+                for position, index in zip(self.output_positions, program.outputs, strict=True)
+                if operands[position].loops.isdisjoint(self.reduced) != per_element
+            }
+            if outputs:
+                step = self.vector_step(program.part(list(outputs.values()), held), list(outputs))
+                phases.append(Sweep(step, step, step) if per_element else step)
+        return tuple(operands), tuple(phases)
+
+    def largest(self, allowed: Callable[[Sequence[int]], bool]) -> Shape | None:
+        """Whole rows spare a second pass its loads. A single pass reads in memory order."""
+        revisits = len(self.program.reductions) > 1 or any(
+            not operand.loops.isdisjoint(self.reduced)
+            for operand in self.streamed
+            if operand.role == "output"
+        )
+        if revisits or self.lane_loop in self.reduced:
+            return self.with_whole_rows(allowed) or super().largest(allowed)
+        return super().largest(allowed) or self.with_whole_rows(allowed)
+
+    def with_whole_rows(self, allowed: Callable[[Sequence[int]], bool]) -> Shape | None:
+        """The fullest allowed tile that cuts no reduced loop."""
+        tile = self.smallest()
+        for loop in self.reduced:
+            tile[loop] = self.loops[loop]
+        return self.grown(tile, self.parallel[::-1], allowed)
+
+    def shape_axes(self, rank: int) -> tuple[Shape, ...]:
+        """A shape of the input's rank cuts the input; one of the output's rank keeps rows whole."""
+        by_output = rank == len(self.pattern.output_loops) != len(self.loops)
+        return self.pattern.output_loops if by_output else each_loop(range(len(self.loops)))
+
+
+def _accumulating(program: Program, positions: Sequence[int]) -> Program:
+    """The program with each result joined to the running one at its position."""
+    instructions = list(program.instructions)
+    outputs = []
+    for index, position in zip(program.outputs, positions, strict=True):
+        op, dtype, _, _ = instructions[index]
+        instructions.append(Instruction("input", dtype, (), str(position)))
+        instructions.append(Instruction(REDUCTIONS[op], dtype, (len(instructions) - 1, index)))
+        outputs.append(len(instructions) - 1)
+    return program_of(instructions, outputs)

@@ -1,0 +1,66 @@
+"""The user's choices about how operators are tiled and run."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from tilespad._support import limits
+from tilespad._support.errors import quoted, unknown
+from tilespad._support.schema import Count, Keyword, Table, lowered
+
+Interface = Annotated[Literal["dma", "acp", "cache"], Keyword]
+_INTERFACES = ("dma", "acp", "cache")
+_POLICIES = ("fit",)
+
+
+def _tile(value: Any) -> str | int | tuple[int, ...]:
+    if isinstance(value, str) and not value.strip().lstrip("-").isdecimal():
+        if lowered(value) not in _POLICIES:
+            raise ValueError(f"{unknown('tile', value, _POLICIES)}, an element count or a shape")
+        return str(lowered(value))
+    sizes = value if isinstance(value, list | tuple) else [value]
+    if not sizes or not all(_is_whole(size) for size in sizes):
+        raise ValueError(f'should be "fit", a whole number or a shape, not {quoted(value)}')
+    if min(map(int, sizes)) <= 0:
+        raise ValueError(f"sizes should be greater than 0, not {quoted(value)}")
+    return tuple(map(int, sizes)) if sizes is value else int(value)
+
+
+def _is_whole(size: Any) -> bool:
+    if isinstance(size, str):
+        return size.strip().lstrip("-").isdecimal()
+    return type(size) is int or (isinstance(size, float) and size.is_integer())
+
+
+def _one_for_all(value: Any) -> Any:
+    if isinstance(value, Mapping | Interfaces):
+        return value
+    if lowered(value) not in _INTERFACES:
+        raise ValueError(unknown("interface", value, _INTERFACES))
+    return {"inputs": value, "outputs": value}
+
+
+class Interfaces(Table):
+    """How each operand reaches the scratchpad. `tensors` overrides the other two by name."""
+
+    inputs: Interface = "dma"
+    outputs: Interface = "dma"
+    tensors: dict[str, Interface] = Field(default_factory=dict)
+
+    def of(self, tensor: str, *, writing: bool) -> str:
+        """The interface for one operand."""
+        return self.tensors.get(tensor, self.outputs if writing else self.inputs)
+
+
+class Schedule(Table):
+    """The `[schedule]` table. docs/scenarios.md explains each key."""
+
+    tile: Annotated[str | int | tuple[int, ...], BeforeValidator(_tile)] = "fit"
+    buffers: Annotated[Count, Field(le=limits.BUFFERS)] | None = None
+    overlap: bool = True
+    interface: Annotated[Interfaces, BeforeValidator(_one_for_all)] = Field(
+        default_factory=Interfaces
+    )
+    staging: Annotated[Literal["copy", "in-place"], Keyword] = "copy"
+    dealing: Annotated[Literal["blocks", "first-free"], Keyword] = "blocks"

@@ -1,0 +1,289 @@
+"""What the tilers of all access patterns share: sizing a tile, and turning it into a plan."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from tilespad._support import limits
+from tilespad._support.errors import TilespadError
+from tilespad.accel.commands import Buffer, VectorKernel, View, round_up
+from tilespad.accel.dtypes import BYTES, Shape
+from tilespad.accel.hardware import Hardware
+from tilespad.accel.program import Program
+from tilespad.accel.vector_cost import spilled_values
+from tilespad.ops.patterns import Access, Axis, Pattern, Tensor
+from tilespad.ops.tracing import traced
+from tilespad.tiling.allocation import place
+from tilespad.tiling.operands import Operand
+from tilespad.tiling.plan import Choice, Phase, Plan, Step, loads_per_tile, tile_counts
+from tilespad.tiling.schedule import Schedule
+
+Layout = tuple[tuple[Operand, ...], tuple[Phase, ...]]
+
+
+class Tiler:
+    """Tiles a pattern whose kernel runs once on each tile. Other patterns build on it."""
+
+    pads_rows = True
+
+    def __init__(self, pattern: Pattern, hardware: Hardware, schedule: Schedule) -> None:
+        self.pattern = pattern if pattern.loops else replace(pattern, loops=(1,))
+        self.hardware = hardware
+        self.schedule = schedule
+        self.loops = self.pattern.loops
+        self.reduced = pattern.reduced
+        self.parallel = tuple(n for n in range(len(self.loops)) if n not in self.reduced)
+        self.alignment = hardware.scratchpad.alignment_elements
+        self.padded_rows: dict[str, tuple[int, int]] = {}
+
+    @cached_property
+    def lane_loop(self) -> int:
+        """The loop that lies along the lanes. Tiles cut it at multiples of the alignment."""
+        return max(
+            (n for n, size in enumerate(self.loops) if size > 1), default=len(self.loops) - 1
+        )
+
+    @cached_property
+    def program(self) -> Program:
+        """The pattern's kernel, lowered for this vector unit."""
+        return traced(self.pattern, self.hardware.vector)
+
+    @cached_property
+    def streamed(self) -> tuple[Operand, ...]:
+        """The inputs, then the outputs."""
+        return (
+            *(self._operand(access, writing=False) for access in self.pattern.inputs),
+            *(self._operand(access, writing=True) for access in self.pattern.outputs),
+        )
+
+    @property
+    def output_positions(self) -> tuple[int, ...]:
+        """Where the outputs stand among the operands."""
+        return tuple(range(len(self.pattern.inputs), len(self.streamed)))
+
+    def is_packed(self, access: Access) -> bool:
+        """Whether its tiles are contiguous copies. Constants are cut up before the run."""
+        return access.tensor.constant or self.schedule.staging == "copy"
+
+    def _operand(self, access: Access, *, writing: bool) -> Operand:
+        along_lanes = self.pads_rows and access.axes and access.axes[-1].loop == self.lane_loop
+        return Operand(
+            "output" if writing else "input",
+            access,
+            self.alignment if along_lanes else 1,
+            self.is_packed(access),
+            self.schedule.interface.of(access.tensor.name, writing=writing),
+        )
+
+    def scratch(
+        self, name: str, dtype: str, loops: Sequence[int], *, single: bool = True
+    ) -> Operand:
+        """Room for values that stay on the core."""
+        axes = tuple(Axis(loop, 0) for loop in loops if self.loops[loop] > 1)
+        return Operand("scratch", Access(Tensor(name, (), dtype), axes), single=single)
+
+    def spills(self, program: Program, loops: Sequence[int]) -> tuple[Operand, ...]:
+        """A tile of scratchpad for each live value beyond the registers."""
+        count = spilled_values(program, self.hardware.vector.registers)
+        return tuple(self.scratch(f"spill {n}", "float32", loops) for n in range(count))
+
+    def vector_step(self, program: Program, writes: Sequence[int]) -> Step:
+        """A step on the vector unit. The program's inputs are positions among the operands."""
+
+        def kernel(shape: Shape, reads: tuple[View, ...], writes: tuple[View, ...]) -> VectorKernel:
+            row = round_up(shape[self.lane_loop], self.alignment if self.pads_rows else 1)
+            return VectorKernel(program, shape, self.reduced, self.lane_loop, row, reads, writes)
+
+        return Step(program.inputs, tuple(writes), kernel, program)
+
+    @cached_property
+    def whole_layout(self) -> Layout:
+        """The operands and phases when no reduced loop is cut."""
+        spills = self.spills(self.program, range(len(self.loops)))
+        return self.streamed + spills, (self.vector_step(self.program, self.output_positions),)
+
+    def layout(self, tile: Sequence[int]) -> Layout:
+        """The operands and phases for a tile."""
+        return self.whole_layout
+
+    def buffer_sizes(self, tile: Sequence[int], buffers: int) -> list[tuple[Operand, int]]:
+        """Every buffer that the tile needs, with its bytes."""
+        sizes = []
+        for operand in self.layout(tile)[0]:
+            elements = round_up(operand.most_elements(tile), self.alignment)
+            size_bytes = elements * BYTES[operand.access.tensor.dtype]
+            sizes += [(operand, size_bytes)] * (1 if operand.single else buffers)
+        return sizes
+
+    def fits(self, tile: Sequence[int], buffers: int) -> bool:
+        """Whether the scratchpads hold all of the tile's buffers."""
+        sizes = [size for _, size in self.buffer_sizes(tile, buffers)]
+        return place(sizes, self.hardware.scratchpad) is not None
+
+    def elements(self, tile: Sequence[int]) -> int:
+        """The size of a tile, as `schedule.tile` counts it: that of its largest operand."""
+        return max(operand.most_elements(tile) for operand in self.streamed)
+
+    def smallest(self) -> list[int]:
+        """One aligned piece of the lane loop."""
+        tile = [1] * len(self.loops)
+        tile[self.lane_loop] = min(self.alignment, self.loops[self.lane_loop])
+        return tile
+
+    def largest(self, allowed: Callable[[Sequence[int]], bool]) -> Shape | None:
+        """The fullest allowed tile, filled from the innermost loop outward."""
+        return self.grown(self.smallest(), range(len(self.loops))[::-1], allowed)
+
+    def grown(
+        self, tile: list[int], order: Sequence[int], allowed: Callable[[Sequence[int]], bool]
+    ) -> Shape | None:
+        """`tile` with each loop of `order` in turn made as long as allowed."""
+        if not allowed(tile):
+            return None
+
+        def too_long(loop: int, extent: int) -> bool:
+            return not allowed([*tile[:loop], extent, *tile[loop + 1 :]])
+
+        for loop in order:
+            if tile[loop] < self.loops[loop] and too_long(loop, self.loops[loop]):
+                step = self.alignment if loop == self.lane_loop else 1
+                longer = range(tile[loop] + step, self.loops[loop], step)
+                tile[loop] += step * bisect_left(longer, True, key=lambda n: too_long(loop, n))
+                break
+            tile[loop] = self.loops[loop]
+        return tuple(tile)
+
+    def fit(self, buffers: int) -> Shape:
+        """The tile that "fit" stands for."""
+        tile = self.largest(lambda tile: self.fits(tile, buffers))
+        if tile is None:
+            fewer = "use fewer schedule.buffers or " if buffers > 1 else ""
+            raise TilespadError(
+                f"no tile fits: even the smallest {self._needs(self.smallest(), buffers)}; "
+                f"{fewer}raise hardware.scratchpad.bytes"
+            )
+        return tile
+
+    def sized(self, elements: int) -> Shape:
+        """The tile that an element count stands for."""
+        if elements >= self.elements(self.loops):
+            return self.loops
+        if elements % self.alignment:
+            if elements >= max(operand.access.tensor.size for operand in self.streamed):
+                return self.loops
+            raise TilespadError(f"schedule.tile = {elements} {self._unaligned(elements)}")
+        tile = self.largest(lambda tile: self.elements(tile) <= elements)
+        if tile is None:
+            least = round_up(self.elements(self.smallest()), self.alignment)
+            raise TilespadError(f"schedule.tile = {elements} is too small; use at least {least}")
+        return tile
+
+    def shape_axes(self, rank: int) -> tuple[Shape, ...]:
+        """The loops that each entry of a user's tile shape stands for."""
+        return self.pattern.output_loops
+
+    def shaped(self, shape: Shape) -> Shape:
+        """The tile that a shape stands for. Loops that it leaves out stay whole."""
+        axes = self.shape_axes(len(shape))
+        if len(shape) != len(axes):
+            raise TilespadError(
+                f"schedule.tile = {list(shape)} has {len(shape)} sizes, but this op's tiles have "
+                f"{len(axes)}; give one for each axis, or an element count"
+            )
+        tile = list(self.loops)
+        for size, loops in zip(shape, axes, strict=True):
+            for loop in reversed(loops):
+                tile[loop] = min(size, self.loops[loop])
+                size = max(1, size // self.loops[loop])
+        row = tile[self.lane_loop]
+        if self.pads_rows and row % self.alignment and row < self.loops[self.lane_loop]:
+            raise TilespadError(f"schedule.tile = {list(shape)}: {row} {self._unaligned(row)}")
+        return tuple(tile)
+
+    def scheduled(self) -> Choice:
+        """The tile and buffers that the schedule asks for. What cannot be had is an error."""
+        wanted = self.schedule.tile
+        buffers = self.schedule.buffers or self.hardware.scratchpad.buffers
+        if isinstance(wanted, str):
+            return self.ordered(self.fit(buffers), buffers)
+        tile = self.sized(wanted) if isinstance(wanted, int) else self.shaped(wanted)
+        if not self.fits(tile, buffers):
+            largest = self.fit(buffers)
+            raise TilespadError(
+                f"schedule.tile = {wanted if isinstance(wanted, int) else list(wanted)} does not "
+                f"fit: it {self._needs(tile, buffers)}. The largest that fits is "
+                f"{round_up(self.elements(largest), self.alignment)} elements "
+                f"(tiles of {list(self.output_tile(largest))})"
+            )
+        return self.ordered(tile, buffers)
+
+    def orders(self) -> list[Shape]:
+        """The plain order of the loops, and for each input the one that keeps it resident."""
+        orders = [self.parallel]
+        for operand in self.streamed[: len(self.pattern.inputs)]:
+            orders.append(tuple(sorted(self.parallel, key=lambda n: n not in operand.loops)))
+        return list(dict.fromkeys(orders))
+
+    def ordered(self, tile: Shape, buffers: int) -> Choice:
+        """The tile with the loop order that moves the fewest bytes."""
+        choices = [Choice(tile, buffers, order) for order in self.orders()]
+        return min(choices, key=self.traffic_bytes) if len(choices) > 1 else choices[0]
+
+    def traffic_bytes(self, choice: Choice) -> int:
+        """What one core would move in a single pass over all tiles."""
+        counts, nest = tile_counts(self.loops, choice.tile), choice.order + self.reduced
+        return sum(
+            operand.distinct_bytes(self.loops, choice.tile)
+            * (
+                loads_per_tile(operand, counts, nest, choice.buffers)
+                if operand.role == "input"
+                else 1
+            )
+            for operand in self.streamed
+        )
+
+    def output_tile(self, tile: Shape) -> Shape:
+        """The first output tile, as results report it."""
+        return tuple(math.prod(tile[n] for n in loops) for loops in self.pattern.output_loops)
+
+    def plan(self, choice: Choice) -> Plan:
+        """The plan for a choice that fits."""
+        operands, phases = self.layout(choice.tile)
+        sizes = self.buffer_sizes(choice.tile, choice.buffers)
+        places = place([size for _, size in sizes], self.hardware.scratchpad)
+        assert places is not None
+        buffers: dict[Operand, list[Buffer]] = {operand: [] for operand in operands}
+        for (operand, size), where in zip(sizes, places, strict=True):
+            buffers[operand].append(
+                Buffer(f"{operand.name}[{len(buffers[operand])}]", *where, size)
+            )
+        placed = tuple(map(tuple, buffers.values()))
+        shape = self.output_tile(choice.tile)
+        return Plan(
+            self.loops, self.reduced, choice, operands, placed, phases, shape, self.padded_rows
+        )
+
+    def checked_plan(self, choice: Choice) -> Plan:
+        """The plan, unless simulating it would take too long."""
+        plan = self.plan(choice)
+        if plan.steps > limits.STEPS_PER_OP:
+            raise TilespadError(
+                f"{plan.steps:,} tile steps are past the limit of {limits.STEPS_PER_OP:,} for one "
+                "op; use a larger schedule.tile or scratchpad, or a smaller tensor"
+            )
+        return plan
+
+    def _needs(self, tile: Sequence[int], buffers: int) -> str:
+        sizes = [size for _, size in self.buffer_sizes(tile, buffers)]
+        scratchpad = self.hardware.scratchpad
+        return (
+            f"needs {len(sizes)} buffers of up to {max(sizes)} bytes ({sum(sizes)} in all), and a "
+            f"core has {scratchpad.count} x {scratchpad.bytes} bytes of scratchpad"
+        )
+
+    def _unaligned(self, size: int) -> str:
+        above = round_up(size, self.alignment)
+        nearest = " or ".join(str(n) for n in (above - self.alignment, above) if n)
+        return f"is not aligned to a multiple of {self.alignment} elements; use {nearest}"

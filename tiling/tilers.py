@@ -1,0 +1,36 @@
+"""One tiler for each access pattern."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from tilespad.accel.hardware import Hardware
+from tilespad.ops.patterns import Pattern
+from tilespad.tiling.elementwise import elementwise_tiler
+from tilespad.tiling.reduction import ReductionTiler
+from tilespad.tiling.schedule import Schedule
+from tilespad.tiling.tiler import Tiler
+
+_TILERS: dict[str, Callable[[Pattern, Hardware, Schedule], Tiler]] = {
+    "elementwise": elementwise_tiler,
+    "reduction": ReductionTiler,
+}
+
+
+def tiler_for(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> Tiler:
+    """The pattern's tiler."""
+    return _TILERS[pattern.kind](_reading_each_input_once(pattern), hardware, schedule)
+
+
+def _reading_each_input_once(pattern: Pattern) -> Pattern:
+    """x * x loads x once."""
+    distinct = tuple(dict.fromkeys(pattern.inputs))
+    if len(distinct) == len(pattern.inputs) or pattern.kind == "contraction":
+        return pattern
+    positions = [distinct.index(access) for access in pattern.inputs]
+
+    def body(*values: Any) -> Any:
+        assert pattern.body is not None
+        return pattern.body(*(values[position] for position in positions))
+
+    return replace(pattern, inputs=distinct, body=body)
