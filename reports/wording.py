@@ -1,0 +1,67 @@
+"""How numbers and users' text are written, in every kind of report."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+Document = dict[str, Any]  # a saved result, or a part of one
+
+PHASES = ("tensor_prep", "compute", "finalization")
+
+
+def printable(text: object) -> str:
+    """Text as typed, with control characters spelt out so that they cannot act."""
+    return "".join(
+        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs", "Cf", "Zl", "Zp") else char
+        for char in str(text)
+    )
+
+
+def shortened(text: str, most: int) -> str:
+    """Long names keep their end, which is where layers differ."""
+    return text if len(text) <= most else "\u2026" + text[-(most - 1) :]
+
+
+def spoken(key: str) -> str:
+    """A key such as `waiting_for_load` as words."""
+    return printable(key).replace("_", " ")
+
+
+def scaled(value: float, units: Sequence[str], step: int = 1000) -> str:
+    """Three significant digits, in the largest of `units` that keeps the number at 1 or more."""
+    index = 0
+    while abs(value) >= step - 0.5 and index < len(units) - 1:
+        value /= step
+        index += 1
+    return f"{value:,.0f} {units[index]}" if abs(value) >= 100 else f"{value:.3g} {units[index]}"
+
+
+def size_text(size_bytes: float) -> str:
+    """Bytes in binary units."""
+    return scaled(size_bytes, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
+
+
+def time_text(seconds: float) -> str:
+    """A simulated duration."""
+    return scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
+
+
+def energy_text(picojoules: float) -> str:
+    """An energy."""
+    return scaled(picojoules, ("pJ", "nJ", "uJ", "mJ", "J"))
+
+
+def share_text(part: float, whole: float) -> str:
+    """A percentage that never rounds something to nothing."""
+    share = part / whole if whole else 0
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    """A shape, as on the command line."""
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def title_of(result: Document) -> str:
+    """What ran on what."""
+    return printable(f"{result['workload']} on {result['hardware_name']}")

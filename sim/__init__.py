@@ -1,0 +1,1 @@
+"""Workloads, graph passes, the runner and its statistics."""

@@ -1,0 +1,94 @@
+"""A workload as tensors and the operators between them, checked as it is built."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilespad._support import limits
+from tilespad._support.errors import TilespadError, unknown
+from tilespad.ops.definition import Operator
+from tilespad.ops.patterns import Lowering, Tensor
+from tilespad.sim.arrays import Source, check_shape
+from tilespad.tiling.schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operator applied to named tensors."""
+
+    name: str
+    operator: Operator
+    inputs: tuple[Tensor, ...]
+    attributes: Mapping[str, Any]
+    schedule: Schedule
+    lowering: Lowering
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """What it produces."""
+        return self.lowering.outputs
+
+    @property
+    def label(self) -> str:
+        """How messages refer to it."""
+        return f"op {self.name!r} ({self.operator.name})"
+
+
+@dataclass
+class Graph:
+    """Nodes stand in the order they run."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+
+    def add_tensor(self, name: str, source: Source, *, constant: bool = False) -> None:
+        """Add an input or a constant."""
+        self._define(Tensor(name, source.shape, source.dtype, constant))
+        self.sources[name] = source
+
+    def add_node(
+        self,
+        name: str,
+        operator: Operator,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, Any],
+        schedule: Schedule,
+    ) -> Node:
+        """Add an operator on tensors that already exist."""
+        if len(self.nodes) >= limits.OPS:
+            raise TilespadError(f"past the limit of {limits.OPS:,} ops; split the workload")
+        operands = tuple(self.tensor(name) for name in inputs)
+        attributes = operator.checked_attributes(attributes)
+        lowering = operator.lowered(operands, attributes)
+        if len(outputs) != len(lowering.outputs):
+            raise TilespadError(
+                f"{operator.name} gives {len(lowering.outputs)} output(s) here, but "
+                f"{len(outputs)} are named; mend `output` or `outputs`"
+            )
+        node = Node(name, operator, operands, attributes, schedule, lowering.named(outputs))
+        for tensor in node.outputs:
+            self._define(tensor)
+        self.nodes.append(node)
+        return node
+
+    def tensor(self, name: str) -> Tensor:
+        """A tensor that is already defined."""
+        if name not in self.tensors:
+            raise TilespadError(
+                unknown("tensor", name, self.tensors)
+                + " (a tensor comes from [tensors], --input or an earlier op)"
+            )
+        return self.tensors[name]
+
+    def consumed(self) -> set[str]:
+        """The tensors that some op reads."""
+        return {tensor.name for node in self.nodes for tensor in node.inputs}
+
+    def _define(self, tensor: Tensor) -> None:
+        if tensor.name in self.tensors:
+            raise TilespadError(f"the tensor {tensor.name!r} is defined twice; rename one")
+        check_shape(tensor.shape)
+        self.tensors[tensor.name] = tensor

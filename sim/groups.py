@@ -1,0 +1,100 @@
+"""A group is what runs as one launch: a node, or several fused ones, and where they run."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from tilespad.accel.dtypes import FLOATS, Array
+from tilespad.accel.hardware import Hardware
+from tilespad.ops.patterns import Lowering, Tensor
+from tilespad.ops.tracing import as_tuple
+from tilespad.sim.graph import Graph, Node
+from tilespad.tiling.schedule import Schedule
+
+Placement = Literal["accelerator", "host", "folded", "view"]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The first node carries the group's cycles in the result."""
+
+    nodes: tuple[Node, ...]
+    lowering: Lowering
+    placement: Placement
+    reason: str = ""
+
+    @property
+    def schedule(self) -> Schedule:
+        """Only nodes with equal schedules are grouped."""
+        return self.nodes[0].schedule
+
+    @cached_property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """The tensors that it reads from outside."""
+        inner = {tensor.name for node in self.nodes for tensor in node.outputs}
+        read = (tensor for node in self.nodes for tensor in node.inputs)
+        return tuple(dict.fromkeys(tensor for tensor in read if tensor.name not in inner))
+
+    @cached_property
+    def signature(self) -> Hashable:
+        """Equal for groups that differ in their tensors' names alone."""
+        numbers: dict[str, int] = {}
+        interface = self.schedule.interface.tensors
+
+        def anonymous(tensors: tuple[Tensor, ...]) -> Hashable:
+            return tuple(
+                (numbers.setdefault(t.name, len(numbers)), *t[1:], interface.get(t.name))
+                for t in tensors
+            )
+
+        nodes = tuple(
+            (node.operator, repr(node.attributes), anonymous(node.inputs), anonymous(node.outputs))
+            for node in self.nodes
+        )
+        return nodes, anonymous(self.lowering.outputs), self.placement, repr(self.schedule)
+
+    def reference(self, values: Mapping[str, Array]) -> list[Array]:
+        """The exact outputs for these inputs, with floats in float64 throughout."""
+        exact = {tensor.name: exact_values(values[tensor.name]) for tensor in self.inputs}
+        with np.errstate(all="ignore"):
+            for node in self.nodes:
+                operands = (exact[tensor.name] for tensor in node.inputs)
+                results = as_tuple(node.operator.reference(*operands, **node.attributes))
+                for tensor, result in zip(node.outputs, results, strict=True):
+                    exact[tensor.name] = np.asarray(result)
+        return [exact[tensor.name] for tensor in self.lowering.outputs]
+
+
+def exact_values(values: Array) -> Array:
+    """Floats as float64; other types are exact already."""
+    with np.errstate(invalid="ignore"):
+        return values.astype(np.float64, copy=False) if values.dtype.name in FLOATS else values
+
+
+def placed_groups(graph: Graph, hardware: Hardware) -> list[Group]:
+    """One group for each node."""
+    return [_placed(node, hardware) for node in graph.nodes]
+
+
+def _placed(node: Node, hardware: Hardware) -> Group:
+    lowering = node.lowering
+    if lowering.is_view:
+        return Group((node,), lowering, "view")
+    if reason := _host_reason(node, hardware):
+        return Group((node,), lowering, "host", reason)
+    return Group((node,), lowering, "accelerator")
+
+
+def _host_reason(node: Node, hardware: Hardware) -> str:
+    if node.lowering.host_reason:
+        return node.lowering.host_reason
+    for pattern in node.lowering.patterns:
+        for access in pattern.inputs + pattern.outputs:
+            if access.tensor.dtype not in hardware.vector.types:
+                return f"the accelerator has no {access.tensor.dtype}"
+            if not access.tensor.size:
+                return "an empty tensor leaves nothing to tile"
+    return ""

@@ -1,0 +1,64 @@
+"""Dotted paths into a scenario, such as `schedule.tile` or `ops.y.alpha`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tilespad._support.errors import TilespadError, located, unknown
+from tilespad._support.schema import lowered, plain
+
+_ROOTS = ("hardware", "schedule", "tensors", "ops", "outputs")
+
+
+def apply_settings(document: dict[str, Any], settings: Mapping[str, Any]) -> None:
+    """Set each path in `document`. Whole tables go first, so that keys within them are kept."""
+    for path, value in sorted(settings.items(), key=lambda item: str(item[0]).count(".")):
+        with located(f"setting {path!r}"):
+            _set(document, str(path).strip().split("."), plain(value))
+
+
+def op_name(entry: Any) -> Any:
+    """An op's own `name`, or else its first output."""
+    keys = {lowered(key): value for key, value in entry.items()} if isinstance(entry, dict) else {}
+    name = keys.get("name") or keys.get("output") or keys.get("outputs")
+    return name[0] if isinstance(name, list) and name else name
+
+
+def _set(document: dict[str, Any], path: list[str], value: Any) -> None:
+    root, rest = lowered(path[0]), path[1:]
+    if root not in _ROOTS:
+        raise TilespadError(unknown("first part", path[0], _ROOTS))
+    if root in ("tensors", "ops") and rest:
+        table, rest = _entry(document.get(root), root, rest)
+    else:
+        table, rest = document, path
+    if not rest or not all(rest):
+        raise TilespadError("name one key, as in schedule.tile or tensors.x.shape")
+    for part in rest[:-1]:
+        key = _spelt_as_in(table, part)
+        below = table.setdefault(key, {})
+        if isinstance(below, str) and lowered(key) == "hardware":
+            below = table[key] = {"base": below}
+        elif isinstance(below, str) and lowered(key) == "interface":
+            below = table[key] = {"inputs": below, "outputs": below}
+        if not isinstance(below, dict):
+            raise TilespadError(f"{part} is a value, not a table; set it as a whole")
+        table = below
+    table[_spelt_as_in(table, rest[-1])] = value
+
+
+def _entry(entries: Any, root: str, path: list[str]) -> tuple[dict[str, Any], list[str]]:
+    """The tensor or op that the path starts with, by name or position. Names may hold dots."""
+    named = entries if isinstance(entries, dict) else {}
+    if isinstance(entries, list):
+        named = {str(n): entry for n, entry in enumerate(entries)}
+        named |= {str(op_name(entry)): entry for entry in entries}
+    for length in range(len(path), 0, -1):
+        if isinstance(entry := named.get(".".join(path[:length])), dict):
+            return entry, path[length:]
+    raise TilespadError(unknown(root.removesuffix("s"), path[0], named))
+
+
+def _spelt_as_in(table: dict[str, Any], key: str) -> str:
+    if key in table:
+        return key
+    return next((known for known in table if lowered(known) == lowered(key)), key)

@@ -1,0 +1,14 @@
+"""`tilespad explain`."""
+
+from argparse import Namespace
+
+from tilespad._cli.arguments import request_from
+from tilespad.reports.wording import printable
+from tilespad.sim.explain import explanation
+from tilespad.sim.workload import open_workload
+
+
+def execute(arguments: Namespace) -> None:
+    """Print how each op would run."""
+    for line in explanation(open_workload(request_from(arguments))):
+        print(printable(line))

@@ -1,0 +1,33 @@
+"""The entry point: run a command, and turn bad input into a message and exit code 2."""
+
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from tilespad._cli.parser import build_parser
+from tilespad._support.errors import TilespadError
+from tilespad.reports.wording import printable
+
+_BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments = build_parser().parse_args(argv)
+        importlib.import_module(f"tilespad._cli.{arguments.command}").execute(arguments)
+        sys.stdout.flush()
+    except TilespadError as error:
+        print(f"tilespad: error: {printable(error)}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        print("tilespad: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _BROKEN_PIPE
+    return 0

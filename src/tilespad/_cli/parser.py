@@ -1,0 +1,53 @@
+"""The commands and their flags. This imports nothing heavy, so that --help is quick."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+from tilespad._support.version import VERSION
+
+
+def build_parser() -> ArgumentParser:
+    """The whole command line."""
+    parser = ArgumentParser(
+        prog="tilespad",
+        description="Simulate tiled operators on a scratchpad accelerator.",
+        epilog="Start with: tilespad run activations",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"tilespad {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+
+    run = command("run", "simulate a workload: values, cycles by phase, and the bottleneck")
+    _add_workload(run)
+    run.add_argument("--timing-only", action="store_true", help="skip the values; same cycles")
+    run.add_argument("--no-accuracy", action="store_true", help="skip the float64 comparison")
+    _add_json(run)
+    run.add_argument(
+        "--save-outputs", type=Path, metavar="FILE.npz", help="save the output tensors"
+    )
+    run.add_argument("--report", type=Path, metavar="DIR", help="draw the figures into DIR")
+
+    _add_workload(command("explain", "show tile plans, scratchpad maps, programs and commands"))
+
+    listing = command("list", "list the operators, hardware presets or examples")
+    listing.add_argument("what", type=str.lower, choices=["ops", "hardware", "examples"])
+    listing.add_argument("name", nargs="?", help="print this one in full")
+    return parser
+
+
+def _add_workload(parser: ArgumentParser) -> None:
+    parser.add_argument("workload", metavar="WORKLOAD", help="a scenario file or an example's name")
+    parser.add_argument("--hardware", metavar="NAME|FILE", help="replace the workload's hardware")
+    for flag, metavar, summary in (
+        ("--set", "PATH=VALUE", "set a scenario key, as in schedule.tile=4096"),
+        ("--input", "NAME=FILE.npy", "define or replace an input tensor"),
+        ("--shape", "NAME=1x128", "give an input's shape without its data"),
+    ):
+        parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+
+
+def _add_json(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", metavar="FILE|-", help="save as JSON; - is standard output")

@@ -1,0 +1,50 @@
+"""`tilespad run`."""
+
+import io
+import zipfile
+from argparse import Namespace
+
+import numpy as np
+
+from tilespad._cli.arguments import request_from
+from tilespad._cli.destinations import Destinations
+from tilespad._cli.progress import progress_display
+from tilespad._support.errors import TilespadError
+from tilespad.accel.dtypes import Array
+from tilespad.reports.console import plain_console
+from tilespad.reports.terminal import print_result
+from tilespad.sim.runner import Options, run_workload
+from tilespad.sim.workload import open_workload
+
+
+def execute(arguments: Namespace) -> None:
+    """Simulate, then write what the flags ask for."""
+    if arguments.save_outputs and arguments.timing_only:
+        raise TilespadError("--timing-only computes no outputs to save; drop it or --save-outputs")
+    destinations = Destinations(arguments.json, arguments.save_outputs, folder=arguments.report)
+    workload = open_workload(request_from(arguments))
+    with progress_display() as progress:
+        options = Options(not arguments.timing_only, not arguments.no_accuracy, progress=progress)
+        result, outputs, _ = run_workload(workload, options)
+
+    def report() -> dict[str, bytes]:
+        from tilespad.reports.folder import report_files
+
+        return report_files(result)
+
+    destinations.add(arguments.save_outputs, lambda: _npz_bytes(outputs))
+    destinations.add_folder(report)
+    destinations.deliver(result, lambda: print_result(plain_console(), result))
+
+
+def _npz_bytes(outputs: dict[str, Array]) -> bytes:
+    """As numpy.savez, which cannot take every name. .npy has no bfloat16; float32 holds it exactly."""
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as entries:
+        for name, array in outputs.items():
+            with entries.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                is_bfloat16 = array.dtype.name == "bfloat16"
+                np.save(
+                    entry, array.astype(np.float32) if is_bfloat16 else array, allow_pickle=False
+                )
+    return archive.getvalue()

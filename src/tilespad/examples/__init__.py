@@ -1,0 +1,1 @@
+"""Example scenarios. The first comment of each says what it teaches."""
