@@ -1,0 +1,53 @@
+"""Timing two things side by side, and reporting their ratio against a target."""
+
+import gc
+import time
+from typing import NamedTuple
+
+import simpy
+
+
+class Ratio(NamedTuple):
+    name: str
+    measured: float
+    target: float
+    at_least: bool = False
+
+    @property
+    def met(self):
+        return self.measured >= self.target if self.at_least else self.measured <= self.target
+
+
+def best_seconds(*functions, repeats=5):
+    """Each function's best time. They take turns, so that a busy machine slows them alike."""
+    best = [float("inf")] * len(functions)
+    for _ in range(repeats):
+        for index, function in enumerate(functions):
+            gc.collect()
+            start = time.perf_counter()
+            function()
+            best[index] = min(best[index], time.perf_counter() - start)
+    return best
+
+
+def bare_timeouts(count):
+    """One SimPy process that does nothing but wait."""
+    env = simpy.Environment()
+
+    def wait():
+        for _ in range(count):
+            yield env.timeout(1)
+
+    env.process(wait())
+    env.run()
+
+
+def report(ratios):
+    """Print each ratio as it comes. The exit code is 1 if any target is missed."""
+    missed = False
+    for ratio in ratios:
+        bound = f"{'at least' if ratio.at_least else 'at most'} {ratio.target:g}"
+        verdict = "met" if ratio.met else "MISSED"
+        print(f"{ratio.name:<68}{ratio.measured:>9.2f}  {bound:<14}{verdict}", flush=True)
+        missed |= not ratio.met
+    return int(missed)

@@ -1,0 +1,53 @@
+"""What tests of several layers share."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilespad
+
+ROOT = Path(__file__).parent.parent
+EVERY_FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16)
+
+
+def reference_path(name):
+    """Other projects' data, which is not in this repository. Skips the test without it."""
+    path = Path(os.environ.get("TILESPAD_REFERENCE", ROOT.parent / "shared" / "reference")) / name
+    if not path.exists():
+        pytest.skip(f"needs the reference data {name}; set TILESPAD_REFERENCE to its folder")
+    return path
+
+
+def scenario(op, *shapes, dtype="float16", **attributes):
+    """One op on seeded tensors x0, x1, ..., giving y."""
+    tensors = {f"x{n}": {"shape": list(shape), "dtype": dtype} for n, shape in enumerate(shapes)}
+    return {
+        "tensors": tensors,
+        "ops": [{"op": op, "inputs": list(tensors), "output": "y", **attributes}],
+    }
+
+
+def run_op(op, *arrays, settings=None, hardware=None, values=True, outputs=("y",), **attributes):
+    """One op on arrays."""
+    inputs = {f"x{n}": array for n, array in enumerate(arrays)}
+    ops = [{"op": op, "inputs": list(inputs), "outputs": list(outputs), **attributes}]
+    return tilespad.run({"ops": ops}, hardware, inputs=inputs, settings=settings, values=values)
+
+
+def timing(workload, settings=None, hardware=None):
+    """The result of a timing-only run."""
+    return tilespad.run(workload, hardware, settings=settings, values=False).to_dict()
+
+
+def normal(shape, dtype=np.float16, seed=0, scale=1):
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape) * scale).astype(dtype)
+
+
+def ulps(found, exact):
+    """Distances from the correctly rounded values, by rank among all fp16 numbers."""
+    ladder = np.unique(EVERY_FLOAT16[~np.isnan(EVERY_FLOAT16)])
+    with np.errstate(over="ignore"):
+        rounded = np.asarray(exact).astype(np.float16)
+    return np.abs(np.searchsorted(ladder, found) - np.searchsorted(ladder, rounded))

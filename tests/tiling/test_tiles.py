@@ -1,0 +1,82 @@
+import json
+
+import pytest
+from helpers import reference_path, scenario, timing
+
+import tilespad
+
+
+def test_fit_gives_smaugs_tiles():
+    ops = {"unary": "relu", "eltwise": "add", "softmax": "softmax"}
+    cases = json.loads(reference_path("smaug/tiling-cases.json").read_text())["cases"]
+    cases = [case for case in cases if case["op"] in ops]
+    assert len(cases) == 28
+    for case in cases:
+        workload = scenario(ops[case["op"]], *case["input_shapes"].values())
+        result = timing(workload, {"hardware.scratchpad.bytes": case["spad_bytes"]})
+        tiles, expected = result["ops"][0]["tiles"], case["expected"]["outputs"]
+        assert (tiles["count"], tiles["shape"]) == (expected["count"], expected["tiles"][0][1]), (
+            case["id"]
+        )
+        elements = sum(n * rows * -(-columns // 8) * 8 for n, (rows, columns) in expected["tiles"])
+        assert result["traffic_bytes"]["written"] == 2 * elements, case["id"]
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "settings", "count", "shape"),
+    [
+        ("relu", [(3, 5)], {}, 1, [1, 24]),
+        ("relu", [(1, 16385)], {}, 2, [1, 16384]),
+        ("relu", [(1, 65536)], {"schedule.buffers": 2}, 8, [1, 8192]),  # 4 buffers, 3 scratchpads
+        ("relu", [(1, 1000)], {"schedule.tile": 256}, 4, [1, 256]),
+        ("relu", [(1, 1000)], {"schedule.tile": [1, 256]}, 4, [1, 256]),
+        ("relu", [(1, 1000)], {"schedule.tile": 10**9}, 1, [1, 1000]),
+        ("relu", [(7, 64)], {"schedule.tile": [4, 32]}, 4, [4, 32]),
+        ("add", [(100, 300), (300,)], {}, 2, [53, 300]),  # 16384 // 304 rows
+        ("softmax", [(40, 1001)], {}, 3, [16, 1001]),
+        ("softmax", [(1, 16385)], {}, 2, [1, 16384]),
+    ],
+)
+def test_tile_shapes(op, shapes, settings, count, shape):
+    tiles = timing(scenario(op, *shapes), settings)["ops"][0]["tiles"]
+    assert (tiles["count"], tiles["shape"]) == (count, shape)
+
+
+@pytest.mark.parametrize("buffers", [1, 2, 3])
+@pytest.mark.parametrize("small", [(65536,), (8, 1), (1,)])
+def test_a_broadcast_operand_is_loaded_once(small, buffers):
+    result = timing(scenario("add", (8, 65536), small), {"schedule.buffers": buffers})
+    assert result["traffic_bytes"]["read"] == 2 * (8 * 65536 + small[0])
+
+
+def test_one_tensor_used_twice_is_loaded_once():
+    workload = scenario("mul", (4096,))
+    workload["ops"][0]["inputs"] = ["x0", "x0"]
+    assert timing(workload)["traffic_bytes"]["read"] == 8192
+
+
+def test_constants_cost_no_tensor_prep():
+    workload = scenario("add", (4096,), (4096,))
+    both = timing(workload)["cycles"]["tensor_prep"]
+    assert (both, timing(workload, {"tensors.x1.constant": True})["cycles"]["tensor_prep"]) == (
+        4143,
+        2072,
+    )
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"schedule.tile": 16392}, "largest that fits is 16384"),
+        ({"schedule.tile": 16384, "schedule.buffers": 2}, "largest that fits is 8192"),
+        ({"schedule.tile": 10**9}, "does not fit"),
+        ({"schedule.tile": 100}, "multiple of 8 elements; use 96 or 104"),
+        ({"schedule.tile": [2, 12]}, "multiple of 8"),
+        ({"schedule.tile": [2, 8, 8]}, "has 3 sizes"),
+        ({"hardware.scratchpad.bytes": 8}, "no tile fits"),
+        ({"schedule.tile": 8, "tensors.x0.shape": [2**32]}, "past the limit"),
+    ],
+)
+def test_an_impossible_tile_is_refused(settings, message):
+    with pytest.raises(tilespad.TilespadError, match=message):
+        timing(scenario("relu", (4, 65536)), settings)
