@@ -165,6 +165,7 @@ class Stage:
     jobs_in_flight: int = 1
     overlap: bool = True
     first_free: bool = False
+    resident: tuple[Buffer, ...] = ()  # full before the stage, and still of use after it
 
 
 class HostWork(NamedTuple):

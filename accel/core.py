@@ -48,6 +48,8 @@ class Core:
             kind: ComputeUnit(kind, run, index, costs, scratchpad, self._retire) for kind in UNITS
         }
         self._contents = {buffer: _Contents(buffer.size_bytes) for buffer in stage.buffers}
+        for buffer in stage.resident:
+            self._contents[buffer].written_bytes = buffer.size_bytes
         self._in_flight = 0
         self._latest: Task | None = None
         self._now = int(run.env.now)
@@ -152,7 +154,7 @@ class Core:
 
     def _close(self) -> None:
         for buffer, contents in self._contents.items():
-            if contents.writer is not None and not contents.readers:
+            if contents.writer and not contents.readers and buffer not in self._stage.resident:
                 raise InvariantError(f"what was last written to {buffer.name} is never used")
         units: list[Unit] = [self._dma.load, self._dma.store, *self._units.values()]
         for unit in units:

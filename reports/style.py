@@ -21,6 +21,9 @@ WORK_COLOURS = {
     "matrix": "#6B4C9A",
     "store": "#CC79A7",
 }
+# For series that are not phases, and so keep clear of their colours.
+SERIES_COLOURS = ("#D55E00", "#56B4E9", "#6B4C9A", "#CC79A7", "#000000", "#8C6D31", "#999999")
+SERIES_MARKERS = "os^Dv<>"
 WIDTH_INCHES = 9
 _LABEL_WIDTH = 36
 

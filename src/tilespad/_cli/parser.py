@@ -32,6 +32,14 @@ def build_parser() -> ArgumentParser:
 
     _add_workload(command("explain", "show tile plans, scratchpad maps, programs and commands"))
 
+    validate = command("validate", "compare the DMA model with tables of measured cycles")
+    validate.add_argument("tables", type=Path, nargs="+", metavar="MEASURED.csv")
+    validate.add_argument("--hardware", metavar="NAME|FILE", help="the model to check (axi-dma)")
+    _add_json(validate)
+    validate.add_argument(
+        "--report", type=Path, metavar="DIR", help="plot predicted against measured"
+    )
+
     listing = command("list", "list the operators, hardware presets or examples")
     listing.add_argument("what", type=str.lower, choices=["ops", "hardware", "examples"])
     listing.add_argument("name", nargs="?", help="print this one in full")

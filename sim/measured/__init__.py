@@ -1,0 +1,1 @@
+"""Tables of measured transfers: replaying them on the machine, and fitting hardware to them."""

@@ -1,0 +1,60 @@
+"""The one place where CSV files are cut into cells, however a spreadsheet or a person saved them."""
+
+import csv
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from tilespad._support.errors import TilespadError, quoted
+from tilespad._support.text import read_text
+
+_DELIMITERS = ",;\t|"
+_SAMPLED_LINES = 50
+_WHOLE = re.compile(r"\+?(\d{1,19})(?:[.,]0{1,2}|\.0{4,})?")
+# 1,024 and 1 024 are plain; 1.024 could be either, and 1.000 too.
+_GROUPED = re.compile(r"\d{1,3}(?:[, '_\u202f\u2019]\d{3}){1,5}|\d{1,3}(?:\.\d{3}){2,5}")
+_SCIENTIFIC = re.compile(r"\d(?:\.\d{1,18})?[eE]\+?\d{1,2}")
+
+
+class Row(NamedTuple):
+    """The cells of one row, without surrounding spaces."""
+
+    line: int
+    cells: list[str]
+
+
+def read_rows(path: Path) -> list[Row]:
+    """The rows that hold anything. Lines that start with # are comments."""
+    text = read_text(path)
+    sample = [line for line in text.split("\n", 4 * _SAMPLED_LINES)[:-1] or [text] if line.strip()]
+    sample = sample[:_SAMPLED_LINES]
+    # The delimiter is on the most lines; a comma inside a number is on fewer, or less often.
+    delimiter = max(
+        _DELIMITERS,
+        key=lambda mark: (
+            sum(mark in line for line in sample),
+            sum(line.count(mark) for line in sample),
+        ),
+    )
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    rows = []
+    try:
+        for raw in reader:
+            cells = [cell.strip().strip("\u200b\ufeff") for cell in raw]
+            if any(cells) and not cells[0].startswith(("#", "sep=")):
+                rows.append(Row(reader.line_num, cells))
+    except csv.Error as error:
+        raise TilespadError(f"{path}: line {reader.line_num}: {error}; check its quotes") from None
+    return rows
+
+
+def whole_number(cell: str) -> int:
+    """A number of 0 or more, as spreadsheets write them: 1024, 1024.0, "1,024" or 1.024E+03."""
+    if match := _WHOLE.fullmatch(cell):
+        return int(match[1])
+    if _GROUPED.fullmatch(cell):
+        return int(re.sub(r"\D", "", cell))
+    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+        return int(float(cell))
+    raise TilespadError(f"{quoted(cell)} is not a whole number of 0 or more; write digits alone")
