@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from tilespad._support.errors import InvariantError
@@ -13,7 +14,7 @@ from tilespad.accel.commands import Region
 from tilespad.accel.dtypes import BYTES
 from tilespad.accel.memory import Flow, SharedMemory
 from tilespad.accel.meters import Slice
-from tilespad.accel.port import PortUse
+from tilespad.accel.port import SharedPort
 from tilespad.accel.scratchpad import ScratchpadBytes
 from tilespad.accel.tensors import Tensors, region_array
 from tilespad.accel.transfers import Transfer, byte_runs, transfers_for
@@ -69,6 +70,9 @@ class DmaEngine:
         self.name = f"core{core}.dma"
         self.meter = system.run.meter(self.name)
         self.queue_free = 0
+        run = system.run
+        is_exact = run.hardware.dma.port == "shared" and system.arbiter is None
+        self.shared_port = SharedPort(run.env, run.hardware) if is_exact else None
         self.load = DmaChannel("load", self, system, core, scratchpad, retire)
         self.store = DmaChannel("store", self, system, core, scratchpad, retire)
 
@@ -132,7 +136,12 @@ class DmaChannel:
             offered = (now if now > engine.queue_free else engine.queue_free) + self._setup_cycles
             engine.queue_free = offered + transfer.flush_cycles
             self._flush_cycles += transfer.flush_cycles
-        if self._system.arbiter is None:
+        if self._engine.shared_port is not None:
+            self._dram_bytes += transfer.dram_bytes
+            task.dram_bytes = transfer.dram_bytes
+            on_done = partial(self._finish_at, task)
+            self._engine.shared_port.offer(self._writing, offered, transfer.descriptors(), on_done)
+        elif self._system.arbiter is None:
             self._time_alone(task, transfer, offered)
             self._env.schedule(task, self._priority, self._done - now)
         else:
@@ -140,18 +149,21 @@ class DmaChannel:
             if len(self._waiting) == 1:
                 self._stream_next()
 
-    def _time_alone(self, task: Task, transfer: Transfer, offered: int) -> tuple[int, Any]:
-        """Advance the channel as if nothing competed. Gives the first beat's cycle."""
+    def _finish_at(self, task: Task, cycle: int) -> None:
+        self._env.schedule(task, self._priority, cycle - self._env.now)
+
+    def _time_alone(self, task: Task, transfer: Transfer, offered: int) -> tuple[int, int]:
+        """Advance the channel as if nothing competed. Gives its first beat's cycle, and its beats."""
         previous_end, previous_done = self._data_end, self._done
         if task.route.coherent:
-            first_beat, timing = self._time_lines(task, transfer, offered), None
+            first_beat, beats = self._time_lines(task, transfer, offered), 0
         else:
             clock = self._clock
             if offered - clock > self._state.horizon:
                 clock, timing = offered, transfer.alone
             else:
                 timing = transfer.time(self._state, offered - clock)
-            first_beat = clock + timing.first_beat
+            first_beat, beats = clock + timing.first_beat, timing.beats
             self._data_end = clock + timing.data_end
             self._done = clock + timing.done
             self._clock = clock + timing.latest_address
@@ -166,7 +178,7 @@ class DmaChannel:
         if self._done < previous_done:
             self._done = previous_done
         self._dram_bytes += task.dram_bytes
-        return first_beat, timing
+        return first_beat, beats
 
     def _time_lines(self, task: Task, transfer: Transfer, offered: int) -> int:
         region = task.command.region
@@ -185,10 +197,9 @@ class DmaChannel:
 
     def _stream_next(self) -> None:
         task, transfer, offered = self._waiting[0]
-        first_beat, timing = self._time_alone(task, transfer, offered)
+        first_beat, beats = self._time_alone(task, transfer, offered)
         cycles = self._data_end - first_beat
-        port = PortUse(timing.beats / cycles) if timing else None
-        flow = Flow(self._core, cycles, task.dram_bytes / cycles, port, self._streamed)
+        flow = Flow(self._core, cycles, task.dram_bytes / cycles, beats / cycles, self._streamed)
         assert self._system.arbiter
         self._system.arbiter.add(flow, first_beat - self._env.now)
 
@@ -197,7 +208,7 @@ class DmaChannel:
         now = self._env.now
         task.lost_cycles = now - self._data_end
         self._postpone(task.lost_cycles)
-        self._env.schedule(task, self._priority, self._done - now)
+        self._finish_at(task, self._done)
         if self._waiting:
             self._stream_next()
 

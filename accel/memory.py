@@ -12,7 +12,6 @@ from typing import Any
 import simpy
 
 from tilespad.accel.hardware import Hardware
-from tilespad.accel.port import PortUse, shared_port_speeds
 
 _EPSILON_CYCLES = 1e-6
 
@@ -24,7 +23,7 @@ class Flow:
     core: int
     remaining_cycles: float  # if it were alone
     bytes_per_cycle: float
-    port: PortUse | None
+    beats_per_cycle: float  # on its core's DMA port
     finished: Callable[[], None]
     speed: float = 1.0
 
@@ -32,14 +31,17 @@ class Flow:
 def can_contend(hardware: Hardware, interfaces: frozenset[str]) -> bool:
     """False where one core's two DMA channels together cannot sustain the DRAM's bandwidth."""
     dma, memory = hardware.dma, hardware.memory
-    if hardware.cores > 1 or dma.port == "shared" or interfaces - {"dma"}:
+    if hardware.cores > 1 or interfaces - {"dma"}:
         return True
+    beat_bytes = max(dma.bus_bytes, memory.line_bytes)
+    if dma.port == "shared":
+        return beat_bytes > hardware.dram_bytes_per_cycle
     in_flight_beats = dma.outstanding_bursts * dma.burst_beats
     beats_per_cycle = sum(
         min(1, in_flight_beats / (memory.latency_of(writing=writing) + dma.burst_beats))
         for writing in (False, True)
     )
-    return beats_per_cycle * max(dma.bus_bytes, memory.line_bytes) > hardware.dram_bytes_per_cycle
+    return beats_per_cycle * beat_bytes > hardware.dram_bytes_per_cycle
 
 
 class SharedMemory:
@@ -95,9 +97,12 @@ class SharedMemory:
         if self._shared_ports:
             first_on_core: dict[int, Flow] = {}
             for flow in flows:
-                if flow.port and (other := first_on_core.setdefault(flow.core, flow)) is not flow:
-                    assert other.port
-                    flow.speed, other.speed = shared_port_speeds(flow.port, other.port)
+                other = first_on_core.setdefault(flow.core, flow)
+                if other is not flow and flow.beats_per_cycle + other.beats_per_cycle > 1:
+                    for one, rival in ((flow, other), (other, flow)):
+                        one.speed = min(
+                            1, max(0.5, 1 - rival.beats_per_cycle) / one.beats_per_cycle
+                        )
         demands = [flow.bytes_per_cycle * flow.speed for flow in flows]
         left = self._bytes_per_cycle
         if sum(demands) <= left:

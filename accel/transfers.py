@@ -50,13 +50,16 @@ class Transfer:
         key = (state, offered if offered > self._earliest else self._earliest)
         timing = self._timings.get(key)
         if timing is None:
-            starts = self._starts().tolist()
-            cut = {start: self._cut.descriptors(start, self._runs[2]) for start in set(starts)}
-            descriptors = [descriptor for start in starts for descriptor in cut[start]]
             if len(self._timings) >= _MOST_REMEMBERED:
                 self._timings.clear()
-            timing = self._timings[key] = self._channel.time(*key, descriptors)
+            timing = self._timings[key] = self._channel.time(*key, self.descriptors())
         return timing
+
+    def descriptors(self) -> list[Descriptor]:
+        """In order. Made on demand, since a transposing transfer has one for each element."""
+        starts = self._starts().tolist()
+        cut = {start: self._cut.descriptors(start, self._runs[2]) for start in set(starts)}
+        return [descriptor for start in starts for descriptor in cut[start]]
 
     def _starts(self) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
         starts = np.array([self._phase_bytes], np.int64)
