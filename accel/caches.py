@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from tilespad.accel.hardware import Hardware
 
+_EPSILON_CYCLES = 1e-6
+
 
 class Recency:
     """A least-recently-used cache of whole items, of which the oldest may be partly evicted."""
@@ -42,7 +44,7 @@ class Recency:
 
 
 class LineTiming(NamedTuple):
-    """A transfer of lines: the wait for the first, then the time that all take to stream."""
+    """A transfer of lines: a wait that the previous transfer can hide, then its own time."""
 
     latency_cycles: int
     stream_cycles: int
@@ -58,6 +60,8 @@ class CoherentPorts:
         self._events = events
         self._l2 = Recency(hardware.l2.bytes)
         self._private: dict[int, Recency] = {}
+        self._touched: set[Hashable] = set()
+        self._first_touched_lines: Counter[str] = Counter()
 
     def time(
         self, interface: str, core: int, tensor: str, tile: Hashable, lines: int, writing: bool
@@ -85,8 +89,7 @@ class CoherentPorts:
                 0,
             )
 
-        reused = self._l2.touch(tile, size_bytes)
-        hits = lines if reused else int(lines * self._hit_shares.get(tensor, 0))
+        hits = self._l2_hits(tensor, tile, lines)
         misses = lines - hits
         events["l2_hit_lines"] += hits
         events["l2_miss_lines"] += misses
@@ -96,6 +99,23 @@ class CoherentPorts:
             count * max(line_bytes / width, cycles / in_flight)
             for count, cycles in ((hits, hit_cycles), (misses, miss_cycles))
         )
-        return LineTiming(
-            miss_cycles if misses else hit_cycles, math.ceil(stream), misses * line_bytes
-        )
+        # The last lines in flight free their slots for nobody, so they arrive back to back.
+        count, latency = (misses, miss_cycles) if misses else (hits, hit_cycles)
+        rate = min(width, hardware.dram_bytes_per_cycle) if misses else width
+        saved = ((count - 1) % in_flight + 1) * max(0, latency / in_flight - line_bytes / rate)
+        stream_cycles = math.ceil(stream)
+        alone_cycles = math.ceil(latency + stream - saved - _EPSILON_CYCLES)
+        return LineTiming(max(0, alone_cycles - stream_cycles), stream_cycles, misses * line_bytes)
+
+    def _l2_hits(self, tensor: str, tile: Hashable, lines: int) -> int:
+        """What the L2 held before the operator serves a tile once; after that, recency decides."""
+        if self._l2.touch(tile, lines * self._hardware.memory.line_bytes):
+            return lines
+        share = self._hit_shares.get(tensor, 0)
+        if not share or tile in self._touched:
+            return 0
+        self._touched.add(tile)
+        # Rounding the running total keeps small tiles from losing their fractions of a line.
+        before = self._first_touched_lines[tensor]
+        self._first_touched_lines[tensor] += lines
+        return int((before + lines) * share) - int(before * share)

@@ -34,21 +34,29 @@ def host_time(work: HostWork, hardware: Hardware) -> HostTime:
     if not size_bytes:
         return HostTime(0, 0, 0)
 
-    def slowest_thread(block_bytes: int) -> float:
+    # Where there are only descriptors to build, a block holds at least one.
+    only_descriptors = work.descriptors and not work.copied_bytes and not work.operations
+    least_bytes = -(-size_bytes // work.descriptors) if only_descriptors else 1
+
+    def split(block_bytes: int) -> tuple[float, int]:
+        """The slowest thread's cycles, and how many blocks are handed to the pool."""
+        block_bytes = max(block_bytes, least_bytes)
         blocks = -(-size_bytes // block_bytes)
         if blocks == 1:
-            return serial_cycles  # nothing is handed to the pool
+            return serial_cycles, 0
         rounds = -(-blocks // host.threads)
         # The first thread has the most; the short last block is its own only if it has one extra.
         short_bytes = blocks * block_bytes - size_bytes if (blocks - 1) % host.threads == 0 else 0
         share = (rounds * block_bytes - short_bytes) / size_bytes
-        return share * serial_cycles + rounds * host.block_cycles
+        return share * serial_cycles + rounds * host.block_cycles, blocks
 
     sizes = [host.block] if isinstance(host.block, int) else _halvings(size_bytes)
-    busy_cycles = math.ceil(min(map(slowest_thread, sizes)))
+    slowest_cycles, blocks = min(map(split, sizes))
+    busy_cycles = math.ceil(slowest_cycles)
     dram_cycles = math.ceil(2 * work.copied_bytes / hardware.dram_bytes_per_cycle)
     stall_cycles = max(0, dram_cycles - busy_cycles)
-    return HostTime(busy_cycles + stall_cycles, stall_cycles, math.ceil(serial_cycles))
+    thread_cycles = math.ceil(serial_cycles) + blocks * host.block_cycles
+    return HostTime(busy_cycles + stall_cycles, stall_cycles, thread_cycles)
 
 
 def _halvings(size_bytes: int) -> Iterator[int]:

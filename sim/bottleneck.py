@@ -5,6 +5,7 @@ from tilespad.accel.meters import Measurement, Meter
 # Queues keep the DRAM a little short of the engines that wait on it, even when it is the limit.
 _MEMORY_MARGIN = 0.9
 _SATURATED = 0.5
+_NOTABLE = 0.1  # a smaller stall is not given as the reason
 
 
 def bottleneck_of(measurement: Measurement) -> tuple[str, str]:
@@ -42,9 +43,8 @@ def _about_host(measurement: Measurement, host: Meter, host_cycles: int) -> str:
         "launching kernels": launching,
         "running ops that the accelerator cannot": host_cycles - staging - launching,
     }
-    bound = (
-        ", held back by the DRAM's bandwidth" if host.stall_cycles.get("memory_bandwidth") else ""
-    )
+    starved = host.stall_cycles.get("memory_bandwidth", 0) > _NOTABLE * host_cycles
+    bound = ", held back by the DRAM's bandwidth" if starved else ""
     return (
         f"The bottleneck is the host, which takes {host_cycles / measurement.total_cycles:.0%} of "
         f"the run, mostly {max(work, key=work.__getitem__)}{bound}."
@@ -55,7 +55,7 @@ def _why(unit: str, measurement: Measurement) -> str:
     meter = measurement.meters[unit]
     if not unit.endswith(".dma"):
         starved = meter.stall_cycles.get("scratchpad_bandwidth", 0)
-        if starved > 0.1 * meter.busy_cycles:
+        if starved > _NOTABLE * meter.busy_cycles:
             return f"it waits {starved:,} cycles for the scratchpad's bandwidth"
         return "the kernels' arithmetic takes longer than the transfers"
     engines = [other for name, other in measurement.meters.items() if name.endswith(".dma")]

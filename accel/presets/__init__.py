@@ -1,5 +1,6 @@
 """Presets and users' hardware files: a `base` with keys laid over it."""
 
+import itertools
 import tomllib
 from collections.abc import Mapping
 from functools import cache
@@ -19,6 +20,35 @@ PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml
 def resolve_hardware(description: Any, folder: Path = Path()) -> Hardware:
     """Hardware from a preset's name, a file's path, or a table. Paths start at `folder`."""
     return checked(Hardware, _flattened(description, folder, ()), "hardware")
+
+
+def resolved_text(name: str) -> str:
+    """A preset as a hardware file with every key written out and marked."""
+    lines = PRESETS[name].read_text(encoding="utf-8").splitlines()
+    text = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
+    for header, entries in _marked(name).items():
+        text += ["", header] if header else [""]
+        for key, (value, mark, origin) in entries.items():
+            # What was published or measured for the base says nothing about this hardware.
+            shown = mark if origin == name else f"assumed: inherited from {origin}"
+            text.append(f"{key} = {value}  # {shown}")
+    return "\n".join(text) + "\n"
+
+
+def _marked(name: str) -> dict[str, dict[str, tuple[str, str, str]]]:
+    """Each key's value as written, its mark and the preset that sets it, by table header."""
+    text = PRESETS[name].read_text(encoding="utf-8")
+    base = tomllib.loads(text).get("base")
+    tables = _marked(base) if base else {}
+    header = ""
+    for line in text.splitlines():
+        setting, _, mark = line.partition("#")
+        key, _, value = (part.strip() for part in setting.partition("="))
+        if key.startswith("["):
+            header = key
+        elif value and key != "base":
+            tables.setdefault(header, {})[key] = (value, mark.strip(), name)
+    return tables
 
 
 def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

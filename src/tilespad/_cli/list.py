@@ -5,7 +5,7 @@ from argparse import Namespace
 
 from tilespad._support.errors import TilespadError, unknown
 from tilespad._support.schema import lowered
-from tilespad.accel.presets import PRESETS
+from tilespad.accel.presets import PRESETS, resolved_text
 from tilespad.ops.catalog import all_operators, operator_named
 from tilespad.reports.wording import printable
 from tilespad.sim.workload import EXAMPLES
@@ -25,7 +25,9 @@ def execute(arguments: Namespace) -> None:
         for name, path in files.items():
             summary = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("# ")
             print(f"{name:<{max(map(len, files))}}  {summary}")
-    elif lowered(arguments.name) in files:
-        print(files[lowered(arguments.name)].read_text(encoding="utf-8"), end="")
-    else:
+    elif (name := lowered(arguments.name)) not in files:
         raise TilespadError(unknown(what, arguments.name, files))
+    elif what == "preset":
+        print(resolved_text(name), end="")
+    else:
+        print(files[name].read_text(encoding="utf-8"), end="")
