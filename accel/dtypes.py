@@ -45,6 +45,13 @@ def converted(values: Array, dtype: str) -> Array:
         return values.astype(target)
 
 
+def lowest_and_highest(dtype: str) -> tuple[float, float]:
+    """The ends of the type's range."""
+    if dtype in INTEGERS:
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == "bool" else (-np.inf, np.inf)
+
+
 def bits(values: Array) -> Array:
     """The same bytes as unsigned integers."""
     return values.view(f"u{values.dtype.itemsize}")

@@ -51,6 +51,7 @@ PRIMITIVES = {
     "abs": Primitive("simple", np.abs),
     "min": Primitive("simple", _extreme(np.minimum, np.bitwise_or)),
     "max": Primitive("simple", _extreme(np.maximum, np.bitwise_and)),
+    "max_number": Primitive("simple", np.fmax),  # ignores a NaN
     "less": Primitive("simple", np.less),
     "less_equal": Primitive("simple", np.less_equal),
     "equal": Primitive("simple", np.equal),

@@ -88,3 +88,29 @@ def gelu(x: Value, *, approximate: Annotated[Literal["none", "tanh"], Keyword] =
         return x * sigmoid(x * (x * x * (2 * _GELU_SCALE * _GELU_CUBIC) + 2 * _GELU_SCALE))
     tail = erfc_tail(x, x_scale=math.sqrt(0.5), scale=0.5)  # 1 + erf(x) would cancel below zero
     return x * (x < 0).where(tail, 1 - tail)
+
+
+@elementwise(lambda x: x * _exact_sigmoid(x))
+def silu(x: Value) -> Value:
+    """x * sigmoid(x)."""
+    return x * sigmoid(x)
+
+
+@elementwise(lambda x: np.logaddexp(x, 0))
+def softplus(x: Value) -> Value:
+    """log(1 + e^x)."""
+    e = (-abs(x)).exp()
+    u = e + 1
+    return x.maximum(0) + (u.log() + (e - (u - 1)) * u.reciprocal())  # restores what 1 + e lost
+
+
+@elementwise(lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1))
+def hard_sigmoid(x: Value, *, alpha: Finite = 0.2, beta: Finite = 0.5) -> Value:
+    """alpha * x + beta, clamped to [0, 1]."""
+    return (x * alpha + beta).clamp(0, 1)
+
+
+@elementwise(lambda x: x * np.clip(x / 6 + 0.5, 0, 1))
+def hard_swish(x: Value) -> Value:
+    """x * hard_sigmoid(x), with alpha = 1/6."""
+    return x * ((x + 3).maximum(0) * (1 / 6)).minimum(1)  # x + 3 is exact where the result is small

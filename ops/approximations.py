@@ -43,6 +43,11 @@ def with_sign_of(x: Value, magnitude: Value) -> Value:
     return (x < 0).where(-magnitude, magnitude)
 
 
+def has_sign_bit(x: Value) -> Value:
+    """x < 0, or x is -0, whose reciprocal is minus infinity."""
+    return x + x.reciprocal() < 0
+
+
 def _vectorized(function: Callable[[float], float]) -> Callable[[Array], Array]:
     def apply(x: Array) -> Array:
         return np.fromiter(map(function, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)

@@ -2,8 +2,23 @@
 
 from tilespad._support.errors import TilespadError, unknown
 from tilespad._support.schema import lowered
-from tilespad.ops import activations, arithmetic, exponentials, normalization  # noqa: F401
+from tilespad.ops import (  # noqa: F401
+    activations,
+    arithmetic,
+    comparisons,
+    exponentials,
+    gradients,
+    movement,
+    normalization,
+    pooling,
+    reductions,
+    relayout,
+    segments,
+    special,
+)
 from tilespad.ops.definition import DEFINED, Operator
+
+BUILT_IN = frozenset(DEFINED)
 
 
 def operator_named(name: str) -> Operator:

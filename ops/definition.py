@@ -3,7 +3,7 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -11,18 +11,23 @@ from pydantic import create_model
 
 from tilespad._support.errors import TilespadError, quoted, unknown
 from tilespad._support.schema import Table, checked, lowered
-from tilespad.accel.dtypes import FLOATS
+from tilespad.accel.dtypes import FLOATS, Array
 from tilespad.ops.patterns import Lowering, Tensor, broadcast_shape, elementwise_lowering, output
+from tilespad.ops.tracing import traced
+from tilespad.ops.values import KERNELS
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 Reference = Callable[..., Any]
+
+# Attributes whose default is a function of the data of the input at some position.
+FromData = Mapping[str, tuple[int, Callable[[Array], Any]]]
 
 DEFINED: dict[str, "Operator"] = {}
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """Inputs are `function`'s positional parameters, and attributes its keyword-only ones.
+    """`function`'s parameters are the inputs; those with a default or after `*` are attributes.
 
     `reference` is the exact meaning in NumPy. It gets floats as float64, and the same attributes.
     """
@@ -35,6 +40,7 @@ class Operator:
     # Inputs that have a type of their own, such as indices. All others share one of `types`.
     own_types: Mapping[str, tuple[str, ...]]
     is_elementwise: bool = False
+    from_data: FromData = field(default_factory=dict)
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -43,12 +49,16 @@ class Operator:
     @cached_property
     def inputs(self) -> list[inspect.Parameter]:
         """The inputs, in order."""
-        return [p for p in self._parameters if p.kind != p.KEYWORD_ONLY]
+        return [p for p in self._parameters if p not in self.attributes]
 
     @cached_property
     def attributes(self) -> list[inspect.Parameter]:
         """The attributes, with their defaults."""
-        return [p for p in self._parameters if p.kind == p.KEYWORD_ONLY]
+        return [
+            p
+            for p in self._parameters
+            if p.kind == p.KEYWORD_ONLY or not (p.default is p.empty or p.default is None)
+        ]
 
     @property
     def summary(self) -> str:
@@ -123,19 +133,26 @@ class Operator:
                 raise TilespadError(
                     f"{tensor.name!r} is {tensor.dtype}, but {self.name} takes {', '.join(accepted)}"
                 )
-        return self.lower(*inputs, **attributes)
+        lowering = self.lower(*inputs, **attributes)
+        if self.is_elementwise and attributes:
+            traced(lowering.patterns[0])  # a kernel checks its own attributes
+        return lowering
 
 
 def operator(
     reference: Reference,
     types: tuple[str, ...] = FLOATS,
+    *,
+    from_data: FromData | None = None,
     **own_types: tuple[str, ...],
 ) -> Callable[[_F], _F]:
     """Define an operator by a function from tensors to a Lowering."""
 
     def define(function: _F) -> _F:
         name = function.__name__.rstrip("_")
-        DEFINED[name] = Operator(name, function, function, reference, types, own_types)
+        DEFINED[name] = Operator(
+            name, function, function, reference, types, own_types, from_data=from_data or {}
+        )
         return function
 
     return define
@@ -145,18 +162,23 @@ def elementwise(
     reference: Reference,
     types: tuple[str, ...] = FLOATS,
     *,
-    result: str | None = None,
-    name: str | None = None,
+    result: Callable[..., str] | None = None,
     **own_types: tuple[str, ...],
 ) -> Callable[[_F], _F]:
-    """Define an elementwise operator by its kernel, which other kernels may go on calling."""
+    """Define an elementwise operator by its kernel, which other kernels may go on calling.
+
+    `result` gives the output's type from the attributes, if it is not the last input's.
+    """
 
     def define(kernel: _F) -> _F:
         def lower(*inputs: Tensor, **attributes: Any) -> Lowering:
-            y = output(broadcast_shape(*inputs), result or inputs[-1].dtype)
+            y = output(
+                broadcast_shape(*inputs), result(**attributes) if result else inputs[-1].dtype
+            )
             return elementwise_lowering(partial(kernel, **attributes), inputs, y)
 
-        known_as = name or kernel.__name__.rstrip("_")
+        known_as = kernel.__name__.rstrip("_")
+        KERNELS[known_as] = kernel
         DEFINED[known_as] = Operator(known_as, kernel, lower, reference, types, own_types, True)
         return kernel
 

@@ -75,6 +75,10 @@ class Pattern:
     output_loops: tuple[Shape, ...]
     reduced: Shape = ()
 
+    def body_inputs(self) -> dict[int, str]:
+        """The position and type of each argument of `body`."""
+        return {position: access.tensor.dtype for position, access in enumerate(self.inputs)}
+
 
 @dataclass(frozen=True)
 class Lowering:
@@ -83,6 +87,8 @@ class Lowering:
     outputs: tuple[Tensor, ...]
     patterns: tuple[Pattern, ...] = ()
     is_view: bool = False  # the output is the first input under another shape
+    only_moves: bool = False  # no element changes, so none can overflow
+    is_estimated: bool = False  # not one of our operators, so its cost is a guess
     host_reason: str = ""  # why no accelerator could run it
     tables: Mapping[Tensor, Callable[[], Array]] = field(default_factory=dict)  # own constants
     check_values: Callable[..., None] | None = None  # refuses input data that has no meaning
@@ -119,9 +125,9 @@ def access(tensor: Tensor, loops: Sequence[int], shape: Shape | None = None) -> 
     return Access(tensor, tuple(Axis(loop, stride) for loop, size, stride in axes if size != 1))
 
 
-def each_loop(loops: Sequence[int]) -> tuple[Shape, ...]:
-    """`output_loops` for an output with one axis for each of `loops`."""
-    return tuple((loop,) for loop in loops)
+def each_loop(loops: Sequence[int], without: Shape = ()) -> tuple[Shape, ...]:
+    """`output_loops` for an output with one axis for each of `loops`, of size 1 if `without`."""
+    return tuple(() if loop in without else (loop,) for loop in loops)
 
 
 def broadcast_shape(*tensors: Tensor) -> Shape:

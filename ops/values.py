@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
-from typing import TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from tilespad._support.errors import TilespadError, quoted
+import numpy as np
+
+from tilespad._support.errors import TilespadError, quoted, unknown
 from tilespad.accel.dtypes import BYTES, FLOATS, dtype_named
 from tilespad.accel.program import Instruction
 
 Operand: TypeAlias = "Value | float"
 Rule: TypeAlias = "Callable[..., Value | None]"
 
+KERNELS: dict[str, Callable[..., Value]] = {}  # those of the built-in elementwise operators
+
+_NUMPY_NAMES = {
+    "absolute": "abs",
+    "arctan": "atan",
+    "arctan2": "atan2",
+    "arctanh": "atanh",
+    "divide": "div",
+    "multiply": "mul",
+    "negative": "neg",
+    "power": "pow",
+    "subtract": "sub",
+}
 _COMPARISONS = ("less", "less_equal", "equal")
 _FLOAT_ONLY = ("exp", "log", "sqrt", "reciprocal", "floor", "ceil")
 _NOT_ON_BOOL = ("add", "sub", "mul", "div", "neg", "reduce_sum")
@@ -69,8 +85,6 @@ class Tracer:
 class Value:
     """A vector of elements in a kernel. Arithmetic and comparisons work as in NumPy."""
 
-    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
-
     def __init__(self, tracer: Tracer, index: int) -> None:
         self._tracer = tracer
         self._index = index
@@ -107,6 +121,27 @@ class Value:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    def __pow__(self, exponent: Operand) -> Value:
+        if isinstance(exponent, Value):
+            return _kernel_named("pow")(self, exponent)
+        return _kernel_named("power")(self, exponent=exponent)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any) -> Value:
+        """np.tanh(x), and arithmetic with a NumPy scalar on the left."""
+        values = (
+            x if isinstance(x, Value) else constant_like(self, np.asarray(x).item())
+            for x in operands
+        )
+        return _kernel_named(_NUMPY_NAMES.get(ufunc.__name__, ufunc.__name__))(*values)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """Every elementwise operator is a method too, as in x.gelu(approximate="tanh")."""
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return partial(_kernel_named(name), self)
 
     def __neg__(self) -> Value:
         return self._tracer.apply("neg", self)
@@ -183,6 +218,17 @@ class Value:
     def ceil(self) -> Value:
         """Round up."""
         return self._tracer.apply("ceil", self)
+
+
+def _kernel_named(name: str) -> Callable[..., Value]:
+    if name not in KERNELS:
+        raise TilespadError(unknown("elementwise operator", name, KERNELS, see="tilespad list ops"))
+    return KERNELS[name]
+
+
+def primitive(op: str, x: Value, *others: Operand) -> Value:
+    """A primitive that kernels have no method for."""
+    return x._tracer.apply(op, x, *others)
 
 
 def constant_like(x: Value, number: float) -> Value:

@@ -14,7 +14,15 @@ from tilespad._support import limits
 from tilespad._support.errors import TilespadError, located
 from tilespad._support.text import unreadable
 from tilespad.accel import dtypes
-from tilespad.accel.dtypes import FLOATS, INTEGERS, NUMPY, Array, Shape, converted
+from tilespad.accel.dtypes import (
+    FLOATS,
+    INTEGERS,
+    NUMPY,
+    Array,
+    Shape,
+    converted,
+    lowest_and_highest,
+)
 
 _CHUNK_ELEMENTS = 2**20
 _INTEGER_SPREAD = 100
@@ -26,10 +34,11 @@ class Source(NamedTuple):
     shape: Shape
     dtype: str
     load: Callable[[], Array]
+    is_present: bool = True  # False if `load` can only say that the data is missing
 
     def as_type(self, dtype: str) -> "Source":
         """The same data, rounded to `dtype`."""
-        return Source(self.shape, dtype, lambda: converted(self.load(), dtype))
+        return Source(self.shape, dtype, lambda: converted(self.load(), dtype), self.is_present)
 
 
 def check_shape(shape: Shape) -> None:
@@ -100,7 +109,7 @@ def from_literal(values: Any, dtype: str | None) -> Source:
         array = converted(exact, dtype)
         misfits = exact[np.isfinite(exact) & ~np.isfinite(array)].tolist()
     else:
-        low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = lowest_and_highest(dtype)
         misfits = [number for number in numbers if not low <= number <= high or number % 1]
         array = np.array([] if misfits else [int(number) for number in numbers], dtype)
     if misfits:

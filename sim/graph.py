@@ -1,7 +1,7 @@
 """A workload as tensors and the operators between them, checked as it is built."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilespad._support import limits
@@ -9,6 +9,7 @@ from tilespad._support.errors import TilespadError, unknown
 from tilespad.ops.definition import Operator
 from tilespad.ops.patterns import Lowering, Tensor
 from tilespad.sim.arrays import Source, check_shape
+from tilespad.sim.folding import WouldOverflow, folded_sources
 from tilespad.tiling.schedule import Schedule
 
 
@@ -22,6 +23,8 @@ class Node:
     attributes: Mapping[str, Any]
     schedule: Schedule
     lowering: Lowering
+    is_folded: bool = False
+    reason: str = ""  # why it stayed unfolded
 
     @property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -62,6 +65,13 @@ class Graph:
             raise TilespadError(f"past the limit of {limits.OPS:,} ops; split the workload")
         operands = tuple(self.tensor(name) for name in inputs)
         attributes = operator.checked_attributes(attributes)
+        for key, (position, derive) in operator.from_data.items():
+            if (
+                attributes[key] is None
+                and position < len(inputs)
+                and inputs[position] in self.sources
+            ):
+                attributes[key] = derive(self.sources[inputs[position]].load())
         lowering = operator.lowered(operands, attributes)
         if len(outputs) != len(lowering.outputs):
             raise TilespadError(
@@ -71,8 +81,21 @@ class Graph:
         node = Node(name, operator, operands, attributes, schedule, lowering.named(outputs))
         for tensor in node.outputs:
             self._define(tensor)
+        if all(tensor.constant for tensor in operands):
+            node = self._folded(node)
         self.nodes.append(node)
         return node
+
+    def _folded(self, node: Node) -> Node:
+        inputs = [self.sources[tensor.name] for tensor in node.inputs]
+        try:
+            results = folded_sources(node.operator, inputs, node.attributes, node.lowering)
+        except WouldOverflow as overflow:
+            return replace(node, reason=str(overflow))
+        for tensor, source in zip(node.outputs, results, strict=True):
+            self.tensors[tensor.name] = tensor._replace(constant=True)
+            self.sources[tensor.name] = source
+        return replace(node, is_folded=True)
 
     def tensor(self, name: str) -> Tensor:
         """A tensor that is already defined."""

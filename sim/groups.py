@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
-from tilespad.accel.dtypes import FLOATS, Array
+from tilespad.accel.dtypes import Array
 from tilespad.accel.hardware import Hardware
 from tilespad.ops.patterns import Lowering, Tensor
-from tilespad.ops.tracing import as_tuple
 from tilespad.sim.graph import Graph, Node
+from tilespad.sim.reference import exact_results, exact_values
 from tilespad.tiling.schedule import Schedule
 
 Placement = Literal["accelerator", "host", "folded", "view"]
+_EMPTY = "an empty tensor leaves nothing to tile"
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,19 +58,11 @@ class Group:
     def reference(self, values: Mapping[str, Array]) -> list[Array]:
         """The exact outputs for these inputs, with floats in float64 throughout."""
         exact = {tensor.name: exact_values(values[tensor.name]) for tensor in self.inputs}
-        with np.errstate(all="ignore"):
-            for node in self.nodes:
-                operands = (exact[tensor.name] for tensor in node.inputs)
-                results = as_tuple(node.operator.reference(*operands, **node.attributes))
-                for tensor, result in zip(node.outputs, results, strict=True):
-                    exact[tensor.name] = np.asarray(result)
+        for node in self.nodes:
+            operands = [exact[tensor.name] for tensor in node.inputs]
+            results = exact_results(node.operator, operands, node.attributes, node.outputs)
+            exact.update(zip((tensor.name for tensor in node.outputs), results, strict=True))
         return [exact[tensor.name] for tensor in self.lowering.outputs]
-
-
-def exact_values(values: Array) -> Array:
-    """Floats as float64; other types are exact already."""
-    with np.errstate(invalid="ignore"):
-        return values.astype(np.float64, copy=False) if values.dtype.name in FLOATS else values
 
 
 def placed_groups(graph: Graph, hardware: Hardware) -> list[Group]:
@@ -81,6 +72,8 @@ def placed_groups(graph: Graph, hardware: Hardware) -> list[Group]:
 
 def _placed(node: Node, hardware: Hardware) -> Group:
     lowering = node.lowering
+    if node.is_folded:
+        return Group((node,), lowering, "folded")
     if lowering.is_view:
         return Group((node,), lowering, "view")
     if reason := _host_reason(node, hardware):
@@ -96,5 +89,5 @@ def _host_reason(node: Node, hardware: Hardware) -> str:
             if access.tensor.dtype not in hardware.vector.types:
                 return f"the accelerator has no {access.tensor.dtype}"
             if not access.tensor.size:
-                return "an empty tensor leaves nothing to tile"
-    return ""
+                return _EMPTY
+    return "" if node.lowering.patterns else _EMPTY

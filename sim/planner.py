@@ -60,9 +60,7 @@ class Planner:
         tensors = group.inputs + group.lowering.outputs
         operations = 0
         for pattern in group.lowering.patterns:
-            instructions = (
-                traced(pattern, self._hardware.vector).instructions if pattern.body else ()
-            )
+            instructions = traced(pattern).instructions if pattern.body else ()
             count = sum(instruction.op in PRIMITIVES for instruction in instructions)
             operations += math.prod(pattern.loops) * (count + 2 * (pattern.kind == "contraction"))
         if not group.lowering.patterns:

@@ -1,19 +1,21 @@
 """Runs a workload's groups one after another on the machine."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilespad._support.errors import located
-from tilespad.accel.dtypes import NUMPY, Array, converted
+from tilespad.accel.dtypes import NUMPY, Array
 from tilespad.accel.machine import simulate
 from tilespad.accel.meters import Measurement, Slice
 from tilespad.sim.accuracy import accuracy_of
+from tilespad.sim.fusion import fused_groups
 from tilespad.sim.graph import Graph
 from tilespad.sim.groups import Group, placed_groups
 from tilespad.sim.planner import Planned, Planner
+from tilespad.sim.reference import stored
 from tilespad.sim.residency import L2Contents
 from tilespad.sim.stats import Statistics
 from tilespad.sim.workload import Workload
@@ -53,7 +55,7 @@ class _Values(dict[str, Array]):
 def planned_groups(workload: Workload, planner: Planner, options: Options) -> list[Group]:
     """The groups, once every one is known to have a plan: bad input is refused before the run."""
     with located(workload.origin):
-        groups = placed_groups(workload.graph, workload.hardware)
+        groups = fused_groups(placed_groups(workload.graph, workload.hardware), workload.graph)
         for done, group in enumerate(groups):
             if options.progress:
                 options.progress("planning", done, len(groups))
@@ -124,29 +126,20 @@ def _with_dead_tensors(groups: list[Group], graph: Graph) -> Iterator[tuple[Grou
 def _prepare(group: Group, values: _Values) -> dict[str, Array] | None:
     """Give the group's outputs their arrays: empty for the accelerator to fill, else finished."""
     lowering = group.lowering
-    if lowering.check_values:
+    if lowering.check_values and group.placement != "folded":
         lowering.check_values(*(values[tensor.name] for tensor in group.nodes[0].inputs))
     if group.placement == "view":
         values[lowering.outputs[0].name] = values[group.inputs[0].name].reshape(
             lowering.outputs[0].shape
         )
     elif group.placement == "host":
-        values.update(evaluated(group, values))
+        for tensor, exact in zip(lowering.outputs, group.reference(values), strict=True):
+            values[tensor.name] = stored(exact, tensor)
     elif group.placement == "accelerator":
         values.update({t.name: np.zeros(t.shape, NUMPY[t.dtype]) for t in lowering.outputs})
         tensors = {t.name: values[t.name].reshape(-1) for t in group.inputs + lowering.outputs}
         return tensors | {t.name: make().reshape(-1) for t, make in lowering.tables.items()}
     return None
-
-
-def evaluated(group: Group, values: Mapping[str, Array]) -> dict[str, Array]:
-    """The outputs as the host computes them: the reference, rounded once."""
-    return {
-        tensor.name: np.array(
-            np.broadcast_to(converted(exact, tensor.dtype), tensor.shape), order="C"
-        )
-        for tensor, exact in zip(group.lowering.outputs, group.reference(values), strict=True)
-    }
 
 
 def _owned(array: Array, is_source: bool) -> Array:

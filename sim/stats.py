@@ -58,8 +58,8 @@ class Statistics:
                 entry["fused_into"] = first.name
             elif measurement.total_cycles:
                 entry["bottleneck"] = bottleneck_of(measurement)[0]
-            if group.reason:
-                entry["reason"] = group.reason
+            if reason := "; ".join(filter(None, (node.reason, group.reason))):
+                entry["reason"] = reason
             if node.schedule != self._workload.schedule:
                 entry["schedule"] = node.schedule.model_dump(mode="json")
             if accuracy is not None:

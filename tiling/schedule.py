@@ -63,4 +63,5 @@ class Schedule(Table):
         default_factory=Interfaces
     )
     staging: Annotated[Literal["copy", "in-place"], Keyword] = "copy"
+    fuse: bool = False
     dealing: Annotated[Literal["blocks", "first-free"], Keyword] = "blocks"

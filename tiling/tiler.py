@@ -48,7 +48,7 @@ class Tiler:
     @cached_property
     def program(self) -> Program:
         """The pattern's kernel, lowered for this vector unit."""
-        return traced(self.pattern, self.hardware.vector)
+        return traced(self.pattern, self.hardware.vector.format, self.hardware.vector.missing)
 
     @cached_property
     def streamed(self) -> tuple[Operand, ...]:

@@ -7,13 +7,17 @@ from typing import Any
 from tilespad.accel.hardware import Hardware
 from tilespad.ops.patterns import Pattern
 from tilespad.tiling.elementwise import elementwise_tiler
+from tilespad.tiling.movement import MovementTiler
 from tilespad.tiling.reduction import ReductionTiler
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.tiler import Tiler
+from tilespad.tiling.window import WindowTiler
 
 _TILERS: dict[str, Callable[[Pattern, Hardware, Schedule], Tiler]] = {
     "elementwise": elementwise_tiler,
     "reduction": ReductionTiler,
+    "window": WindowTiler,
+    "movement": MovementTiler,
 }
 
 

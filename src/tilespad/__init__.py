@@ -9,9 +9,9 @@ from tilespad._support.errors import TilespadError
 from tilespad._support.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from tilespad._api import Result, load, run
+    from tilespad._api import Result, load, operator, run
 
-__all__ = ["Result", "TilespadError", "__version__", "load", "run"]
+__all__ = ["Result", "TilespadError", "__version__", "load", "operator", "run"]
 
 
 def __getattr__(name: str) -> Any:

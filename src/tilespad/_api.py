@@ -2,16 +2,18 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, overload
 
 from tilespad._support.output import check_writable, write_files
 from tilespad._support.saved import json_bytes, read_saved
 from tilespad.accel.dtypes import Array
+from tilespad.ops.custom import define_custom
 from tilespad.sim.runner import Options, run_workload
 from tilespad.sim.workload import Request, open_workload
 
+_Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 _Path = str | os.PathLike[str]
 
 
@@ -62,6 +64,30 @@ def run(
         open_workload(Request(workload, hardware, *given)), Options(values, accuracy)
     )
     return Result(outcome.result, outcome.outputs)
+
+
+@overload
+def operator(
+    kernel: _Kernel, /, *, name: str | None = None, reference: Callable[..., Any] | None = None
+) -> _Kernel: ...
+@overload
+def operator(
+    *, name: str | None = None, reference: Callable[..., Any] | None = None
+) -> Callable[[_Kernel], _Kernel]: ...
+def operator(
+    kernel: Any = None, /, *, name: str | None = None, reference: Callable[..., Any] | None = None
+) -> Any:
+    """Decorate a function over vector values to make it an elementwise operator.
+
+    Parameters without defaults are its inputs, and the others its attributes. `reference` is its
+    exact meaning in NumPy; without one, accuracy is judged by the kernel itself run in float64.
+    """
+
+    def define(kernel: _Kernel) -> _Kernel:
+        define_custom(kernel, name, reference)
+        return kernel
+
+    return define if kernel is None else define(kernel)
 
 
 def load(path: _Path) -> Result:

@@ -1,5 +1,6 @@
 """The entry point: run a command, and turn bad input into a message and exit code 2."""
 
+import contextlib
 import importlib
 import io
 import os
@@ -19,6 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = build_parser().parse_args(argv)
+        for path in getattr(arguments, "plugin", ()):
+            from tilespad.sim.plugins import load_plugin
+
+            with contextlib.redirect_stdout(sys.stderr):  # standard output may be for JSON alone
+                load_plugin(path)
         importlib.import_module(f"tilespad._cli.{arguments.command}").execute(arguments)
         sys.stdout.flush()
     except TilespadError as error:

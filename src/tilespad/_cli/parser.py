@@ -40,9 +40,20 @@ def build_parser() -> ArgumentParser:
         "--report", type=Path, metavar="DIR", help="plot predicted against measured"
     )
 
+    calibrate = command("calibrate", "fit the DMA and the memory to a table of measured cycles")
+    calibrate.add_argument("table", type=Path, metavar="MEASURED.csv")
+    calibrate.add_argument(
+        "--out", type=Path, required=True, metavar="HARDWARE.toml", help="the file to write"
+    )
+    calibrate.add_argument(
+        "--hardware", metavar="NAME|FILE", help="the base to start from (axi-dma)"
+    )
+    _add_json(calibrate)
+
     listing = command("list", "list the operators, hardware presets or examples")
     listing.add_argument("what", type=str.lower, choices=["ops", "hardware", "examples"])
     listing.add_argument("name", nargs="?", help="print this one in full")
+    _add_plugin(listing)
     return parser
 
 
@@ -55,6 +66,14 @@ def _add_workload(parser: ArgumentParser) -> None:
         ("--shape", "NAME=1x128", "give an input's shape without its data"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+    _add_plugin(parser)
+
+
+def _add_plugin(parser: ArgumentParser) -> None:
+    summary = "run this Python file first, for the operators that it defines"
+    parser.add_argument(
+        "--plugin", type=Path, action="append", default=[], metavar="FILE.py", help=summary
+    )
 
 
 def _add_json(parser: ArgumentParser) -> None:

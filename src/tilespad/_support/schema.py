@@ -75,6 +75,7 @@ def one_or_more(value: Any) -> Any:
 
 Keyword = BeforeValidator(lowered)
 Integer = Annotated[int, Field(ge=-(2**63), lt=2**64), BeforeValidator(not_boolean)]
+Integers = Annotated[tuple[Integer, ...], BeforeValidator(one_or_more)]
 Number = Annotated[float, BeforeValidator(not_boolean)]
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(not_boolean)]
 Count = Annotated[int, Field(gt=0, le=2**20), BeforeValidator(not_boolean)]

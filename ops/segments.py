@@ -1,0 +1,47 @@
+"""Sums over segments, whose addresses depend on the data, and which so run on the host."""
+
+import numpy as np
+
+from tilespad._support.errors import TilespadError
+from tilespad._support.schema import Integer
+from tilespad.accel.dtypes import INTEGERS, NUMBERS, Array
+from tilespad.ops.definition import operator
+from tilespad.ops.patterns import Lowering, Tensor, output
+
+
+def _exact(data: Array, segment_ids: Array, num_segments: int) -> Array:
+    sums = np.zeros((num_segments, *data.shape[1:]), data.dtype)
+    np.add.at(sums, segment_ids.astype(np.int64), data)
+    return sums
+
+
+def _count(segment_ids: Array) -> int:
+    return max(0, int(segment_ids.max()) + 1) if segment_ids.size else 0
+
+
+@operator(_exact, NUMBERS, from_data={"num_segments": (1, _count)}, segment_ids=INTEGERS)
+def segment_sum(
+    data: Tensor, segment_ids: Tensor, *, num_segments: Integer | None = None
+) -> Lowering:
+    """On the host: add up the rows that share a sorted id. `num_segments` defaults to the last id
+    plus one, and is needed if the ids come from another op."""
+    if not data.shape or segment_ids.shape != data.shape[:1]:
+        raise TilespadError(
+            f"{segment_ids.name!r} {list(segment_ids.shape)} should hold one id for each row of "
+            f"{data.name!r} {list(data.shape)}"
+        )
+    if num_segments is None or num_segments < 0:
+        raise TilespadError(
+            "the output's size is not known before the run; set num_segments to 0 or more"
+        )
+
+    def check(_: Array, ids: Array) -> None:
+        if (ids[1:] < ids[:-1]).any() or (ids < 0).any() or _count(ids) > num_segments:
+            raise TilespadError(
+                f"{segment_ids.name!r} should be sorted, and hold ids from 0 to {num_segments - 1}"
+            )
+
+    y = output((num_segments, *data.shape[1:]), data.dtype)
+    return Lowering(
+        (y,), host_reason="segment_sum's addresses depend on its data", check_values=check
+    )
