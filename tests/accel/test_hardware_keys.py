@@ -57,6 +57,7 @@ CASES = {
     "scratchpad.bytes_per_cycle": ("relu", 4),
     "vector.lanes": ("relu", 16),
     "vector.format": ("relu", "float16"),
+    "vector.missing": ("tanh", ["divide"]),
     "vector.registers": ("gelu", 3),
     "vector.types": ("host", ["float64"]),
     "vector.interval_cycles.simple": ("relu", 2),
@@ -117,7 +118,6 @@ CASES = {
     "energy.sram_leakage_mw_per_mib": ("relu", 1),
     "energy.lane_leakage_mw": ("relu", 1),
 }
-WITHOUT_A_CASE = {"vector.missing"}
 MARKED = re.compile(r"[\w.]+ = [^#]+  # (published|measured|assumed)(: .+)?")
 
 
@@ -149,7 +149,7 @@ def unchanged(run):
     return timing(*RUNS[run])
 
 
-@pytest.mark.parametrize("key", sorted({*KEYS, *CASES} - WITHOUT_A_CASE))
+@pytest.mark.parametrize("key", sorted({*KEYS, *CASES}))
 def test_each_key_moves_a_result(key):
     assert key in CASES, f"add a case for {key}"
     run, value = CASES[key]

@@ -83,7 +83,7 @@ def test_a_bad_npy_is_named(path, spoil, message):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"ops.y.op": "ad"}, "did you mean 'add'"),
+        ({"ops.y.op": "addd"}, "did you mean 'add'"),
         ({"ops.y.outptu": "z"}, "did you mean 'output'"),
         ({"ops.0.inputs": ["x0", "xx1"]}, "did you mean 'x1'"),
         ({"ops.0.inputs": ["x0"]}, r"takes the inputs \(x, y\)"),
