@@ -55,6 +55,7 @@ def print_result(console: Console, result: Document) -> None:
         f"{name} {share_text(pj, total_pj)}" for name, pj in Counter(energy).most_common() if pj
     ]
     say(console, f"Energy {energy_text(total_pj)}" + (f": {', '.join(parts)}." if parts else "."))
+    _print_search(console, result)
     _print_reasons(console, result["ops"])
     say(console, result["bottleneck_reason"], "bold")
 
@@ -67,7 +68,8 @@ def _print_ops(console: Console, ops: list[Document], result: Document) -> None:
     def tiles(op: Document) -> str:
         if op["placement"] != "accelerator":
             return str(op["placement"])
-        return f"{op['tiles']['count']:,} of {shape_text(op['tiles']['shape'])}"
+        buffers = f", {op['tiles']['buffers']} buffer(s)" if "search" in op else ""
+        return f"{op['tiles']['count']:,} of {shape_text(op['tiles']['shape'])}{buffers}"
 
     rows = [
         [shortened(op["name"], _NAME_WIDTH), op["op"], tiles(op), *_phase_cells(op["cycles"])]
@@ -142,6 +144,14 @@ def _print_lines(console: Console, counters: Document) -> None:
                 console,
                 f"{name}: {share_text(hits, hits + misses)} of {hits + misses:,} lines hit.",
             )
+
+
+def _print_search(console: Console, result: Document) -> None:
+    searched = [op for op in result["ops"] if "search" in op]
+    if searched:
+        saved = sum(op["search"]["fit_cycles"] - op["cycles"]["total"] for op in searched)
+        share = share_text(saved, result["cycles"]["total"] + saved)
+        say(console, f'The "best" tiles save {saved:,} cycles ({share}) over "fit".')
 
 
 def _print_reasons(console: Console, ops: list[Document]) -> None:

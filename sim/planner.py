@@ -10,9 +10,10 @@ from tilespad.accel.hardware import Hardware
 from tilespad.accel.primitives import PRIMITIVES
 from tilespad.ops.tracing import traced
 from tilespad.sim.groups import Group
+from tilespad.sim.residency import L2Contents
+from tilespad.sim.search import Found, search
 from tilespad.tiling.launch import launch_of
-from tilespad.tiling.plan import Choice, Plan
-from tilespad.tiling.tiler import Tiler
+from tilespad.tiling.plan import Plan
 from tilespad.tiling.tilers import tiler_for
 
 
@@ -21,39 +22,53 @@ class Planned(NamedTuple):
 
     plans: tuple[Plan, ...]
     launch: Launch
+    searches: tuple[Found, ...] = ()
 
 
 class Planner:
-    """Plans groups for one piece of hardware."""
+    """Plans a run's groups, which it must be shown in order, since they share the L2."""
 
     def __init__(self, hardware: Hardware) -> None:
         self._hardware = hardware
-        self._choices: dict[Hashable, list[Choice]] = {}
+        self._l2 = L2Contents(hardware)
+        self._l2_hit_shares: dict[Group, dict[str, float]] = {}
         self._planned: dict[Hashable, tuple[Group, Planned]] = {}
+
+    def l2_hit_shares(self, group: Group) -> dict[str, float]:
+        """The share of each coherent operand that the L2 serves on first touch."""
+        if group not in self._l2_hit_shares:
+            self._l2_hit_shares[group] = self._l2.run(group)
+        return self._l2_hit_shares[group]
+
+    def key(self, group: Group) -> Hashable:
+        """Equal for groups that are planned and timed alike."""
+        return group.signature, tuple(self.l2_hit_shares(group).values())
 
     def plan(self, group: Group, *, any_names: bool = False) -> Planned:
         """With `any_names`, the plan may be that of an identical group on other tensors."""
-        known = self._planned.get(group.signature)
-        if known and (any_names or known[0] is group):
-            return known[1]
+        twin, known = self._planned.get(self.key(group), (None, None))
+        if known and (any_names or twin is group):
+            return known
         with located(group.nodes[0].label):
-            planned = self._planned_anew(group)
-        self._planned.setdefault(group.signature, (group, planned))
+            planned = self._planned_anew(group, known)
+        self._planned.setdefault(self.key(group), (group, planned))
         return planned
 
-    def _planned_anew(self, group: Group) -> Planned:
+    def _planned_anew(self, group: Group, twin: Planned | None) -> Planned:
         if group.placement != "accelerator":
             work = self._host_work(group) if group.placement == "host" else HostWork()
             return Planned((), Launch({}, on_host=work))
         tilers = [tiler_for(p, self._hardware, group.schedule) for p in group.lowering.patterns]
-        if group.signature not in self._choices:
-            self._choices[group.signature] = [self._choose(tiler) for tiler in tilers]
-        choices = self._choices[group.signature]
+        searches: tuple[Found, ...] = ()
+        if twin:
+            searches, choices = twin.searches, [plan.choice for plan in twin.plans]
+        elif group.schedule.tile == "best":
+            searches = tuple(search(tiler, self.l2_hit_shares(group)) for tiler in tilers)
+            choices = [found.choice for found in searches]
+        else:
+            choices = [tiler.scheduled() for tiler in tilers]
         plans = tuple(tiler.checked_plan(c) for tiler, c in zip(tilers, choices, strict=True))
-        return Planned(plans, launch_of(plans, group.schedule))
-
-    def _choose(self, tiler: Tiler) -> Choice:
-        return tiler.scheduled()
+        return Planned(plans, launch_of(plans, group.schedule), searches)
 
     def _host_work(self, group: Group) -> HostWork:
         """The op's own primitives, one element at a time, and a pass over its tensors."""

@@ -16,7 +16,6 @@ from tilespad.sim.graph import Graph
 from tilespad.sim.groups import Group, placed_groups
 from tilespad.sim.planner import Planned, Planner
 from tilespad.sim.reference import stored
-from tilespad.sim.residency import L2Contents
 from tilespad.sim.stats import Statistics
 from tilespad.sim.workload import Workload
 
@@ -69,7 +68,6 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
     groups = planned_groups(workload, planner, options)
     statistics = Statistics(workload)
     values = _Values(graph)
-    l2 = L2Contents(workload.hardware)
     measured: dict[Hashable, tuple[Planned, Measurement]] = {}
     slices = []
     for done, (group, dead) in enumerate(_with_dead_tensors(groups, graph)):
@@ -79,8 +77,7 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
                 options.progress("simulating", done + share, len(groups))
 
         report(0)
-        shares = l2.run(group)
-        key = (group.signature, tuple(shares.values()))
+        key = planner.key(group)
         if options.values or key not in measured:
             planned = planner.plan(group)
             with located(f"{workload.origin}: {group.nodes[0].label}"):
@@ -91,7 +88,7 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
                     workload.hardware,
                     planned.launch,
                     tensors,
-                    l2_hit_shares=shares,
+                    l2_hit_shares=planner.l2_hit_shares(group),
                     trace=options.trace,
                     progress=report if options.progress else None,
                 ),

@@ -58,6 +58,8 @@ class Statistics:
                 entry["fused_into"] = first.name
             elif measurement.total_cycles:
                 entry["bottleneck"] = bottleneck_of(measurement)[0]
+            if node is first and planned.searches:
+                entry["search"] = _search_entry(planned, measurement)
             if reason := "; ".join(filter(None, (node.reason, group.reason))):
                 entry["reason"] = reason
             if node.schedule != self._workload.schedule:
@@ -143,6 +145,15 @@ def _tiles_entry(planned: Planned) -> dict[str, Any]:
         "shape": list(first.output_tile),
         "buffers": first.choice.buffers,
         "steps": sum(plan.steps for plan in planned.plans),
+    }
+
+
+def _search_entry(planned: Planned, measurement: Measurement) -> dict[str, int]:
+    searches = planned.searches
+    return {
+        "fit_cycles": measurement.total_cycles + sum(s.fit_cycles - s.cycles for s in searches),
+        "points": sum(search.points for search in searches),
+        "simulated": sum(search.simulated for search in searches),
     }
 
 

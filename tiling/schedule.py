@@ -11,7 +11,7 @@ from tilespad._support.schema import Count, Keyword, Table, lowered
 
 Interface = Annotated[Literal["dma", "acp", "cache"], Keyword]
 _INTERFACES = ("dma", "acp", "cache")
-_POLICIES = ("fit",)
+_POLICIES = ("fit", "best")
 
 
 def _tile(value: Any) -> str | int | tuple[int, ...]:
@@ -21,7 +21,7 @@ def _tile(value: Any) -> str | int | tuple[int, ...]:
         return str(lowered(value))
     sizes = value if isinstance(value, list | tuple) else [value]
     if not sizes or not all(_is_whole(size) for size in sizes):
-        raise ValueError(f'should be "fit", a whole number or a shape, not {quoted(value)}')
+        raise ValueError(f'should be "fit", "best", a whole number or a shape, not {quoted(value)}')
     if min(map(int, sizes)) <= 0:
         raise ValueError(f"sizes should be greater than 0, not {quoted(value)}")
     return tuple(map(int, sizes)) if sizes is value else int(value)

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError
@@ -19,6 +19,7 @@ from tilespad.tiling.allocation import place
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Choice, Phase, Plan, Step, loads_per_tile, tile_counts
 from tilespad.tiling.schedule import Schedule
+from tilespad.tiling.space import SizeSpace, Space
 
 Layout = tuple[tuple[Operand, ...], tuple[Phase, ...]]
 
@@ -166,6 +167,32 @@ class Tiler:
             )
         return tile
 
+    def fitted(self, buffers: int) -> Choice:
+        """The tile that "fit" stands for, in its loop order."""
+        return self.ordered(self.fit(buffers), buffers)
+
+    def search_space(self, buffers: int) -> Space | None:
+        """What "best" may choose with this many buffers; None if nothing fits."""
+        largest = self.largest(lambda tile: self.fits(tile, buffers))
+        if largest is None:
+            return None
+
+        def sized(elements: int) -> Choice | None:
+            tile = self._tile_of_size(elements)
+            return self.ordered(tile, buffers) if tile and self.fits(tile, buffers) else None
+
+        sizes = range(
+            self.alignment, round_up(self.elements(largest), self.alignment) + 1, self.alignment
+        )
+        whole = self.elements(self.loops)
+        return SizeSpace(
+            sized, lambda choice: self.elements(choice.tile), sizes, whole, self.hardware.cores
+        )
+
+    @cached_property
+    def _tile_of_size(self) -> Callable[[int], Shape | None]:
+        return cache(lambda elements: self.largest(lambda tile: self.elements(tile) <= elements))
+
     def sized(self, elements: int) -> Shape:
         """The tile that an element count stands for."""
         if elements >= self.elements(self.loops):
@@ -174,7 +201,7 @@ class Tiler:
             if elements >= max(operand.access.tensor.size for operand in self.streamed):
                 return self.loops
             raise TilespadError(f"schedule.tile = {elements} {self._unaligned(elements)}")
-        tile = self.largest(lambda tile: self.elements(tile) <= elements)
+        tile = self._tile_of_size(elements)
         if tile is None:
             least = round_up(self.elements(self.smallest()), self.alignment)
             raise TilespadError(f"schedule.tile = {elements} is too small; use at least {least}")
@@ -207,7 +234,7 @@ class Tiler:
         wanted = self.schedule.tile
         buffers = self.schedule.buffers or self.hardware.scratchpad.buffers
         if isinstance(wanted, str):
-            return self.ordered(self.fit(buffers), buffers)
+            return self.fitted(buffers)
         tile = self.sized(wanted) if isinstance(wanted, int) else self.shaped(wanted)
         if not self.fits(tile, buffers):
             largest = self.fit(buffers)
