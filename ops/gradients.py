@@ -62,6 +62,11 @@ def _lowered(goes_to_x: _Goes, inputs: tuple[Tensor, ...], wanted: tuple[bool, b
         return tuple(row_sum(parts[side]) if sums else parts[side] for side in sides)
 
     rank = len(loops)
+
+    def output_loops(result: Tensor, axes: Shape) -> tuple[Shape, ...]:
+        # Both patterns must take one tile shape, and that has the broadcast rank.
+        return each_loop(range(rank - len(result.shape) if axes else 0, rank), without=axes)
+
     patterns = tuple(
         Pattern(
             "reduction" if axes else "elementwise",
@@ -69,7 +74,7 @@ def _lowered(goes_to_x: _Goes, inputs: tuple[Tensor, ...], wanted: tuple[bool, b
             tuple(broadcast_access(tensor, rank) for tensor in inputs),
             tuple(broadcast_access(results[side], rank) for side in sides),
             partial(body, sides, bool(axes)),
-            each_loop(range(rank - len(results[sides[0]].shape), rank), without=axes),
+            output_loops(results[sides[0]], axes),
             axes,
         )
         for axes, sides in by_axes.items()

@@ -1,13 +1,15 @@
 """Operators that move elements without changing them."""
 
 import math
+import sys
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import PlainValidator
 
 from tilespad._support.errors import TilespadError, quoted
-from tilespad._support.schema import Integer, Integers, Number
+from tilespad._support.schema import Integer, Integers
 from tilespad.accel.commands import Gather
 from tilespad.accel.dtypes import ALL, FLOATS, INTEGERS, Array, Shape, lowest_and_highest
 from tilespad.ops.definition import operator
@@ -16,6 +18,7 @@ from tilespad.ops.patterns import (
     Tensor,
     broadcast_shape,
     checked_axes,
+    each_loop,
     elementwise_lowering,
     output,
 )
@@ -103,17 +106,33 @@ def _pad_pairs(pads: Any, rank: int) -> list[tuple[int, int]]:
     return [(before, after) for before, after in pairs.tolist()]
 
 
+def _unrounded(value: Any) -> float:
+    """An integer stays one, since a float cannot hold every 64-bit value."""
+    if not isinstance(value, int | float):
+        raise ValueError(f"should be a number, not {quoted(value)}")
+    return value
+
+
+_Element = Annotated[float, PlainValidator(_unrounded)]
+
+
 def _exact_pad(x: Array, pads: Any, value: float) -> Array:
-    return np.pad(x, _pad_pairs(pads, x.ndim), constant_values=value) if x.ndim else x
+    element = np.array(value, x.dtype)
+    return np.pad(x, _pad_pairs(pads, x.ndim), constant_values=element) if x.ndim else x
 
 
 @operator(_exact_pad, ALL)
-def pad(x: Tensor, *, pads: Any, value: Number = 0) -> Lowering:
+def pad(x: Tensor, *, pads: Any, value: _Element = 0) -> Lowering:
     """Surround with `value`. `pads` is a [before, after] for each axis as in NumPy, or a flat list
     of all the befores and then all the afters as in ONNX."""
     low, high = lowest_and_highest(x.dtype)
-    if x.dtype not in FLOATS and (not low <= value <= high or value % 1):
-        raise TilespadError(f"value = {value:g} does not fit in {x.dtype}")
+    if x.dtype in FLOATS:
+        fits = isinstance(value, float) or abs(value) <= sys.float_info.max
+    else:
+        fits = low <= value <= high and not value % 1
+    if not fits:
+        raise TilespadError(f"value = {quoted(value)} does not fit in {x.dtype}")
+    value = float(value) if x.dtype in FLOATS else int(value)
     pairs = _pad_pairs(pads, len(x.shape))
     y = output([size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)], x.dtype)
     inside, borders = whole(y), []
@@ -196,4 +215,6 @@ def matrix_diag(x: Tensor, *, out_shape: Integers | None = None) -> Lowering:
     y = output(shape, x.dtype)
     source = whole(x).sliced(len(x.shape) - 1, 0, min(shape[-2:]))
     diagonal = Part(y, source.shape, (*whole(y).strides[:-2], shape[-1] + 1))
-    return moved(y, fill(whole(y), 0), copy(source.access(), diagonal))
+    *leading, along = each_loop(range(len(x.shape)))
+    on_diagonal = replace(copy(source.access(), diagonal), output_loops=(*leading, along, along))
+    return moved(y, fill(whole(y), 0), on_diagonal)

@@ -36,6 +36,10 @@ def _geometry(
 ) -> tuple[int, list[Slide]]:
     """The height's axis, and the windows."""
     axis = AXES[layout].index("H")
+    if 0 in shape[axis : axis + 2]:
+        raise TilespadError(
+            f"the input {list(shape)} leaves windows empty; its height and width should be 1 or more"
+        )
     both = slides(shape[axis : axis + 2], kernel, stride, padding, ceil_mode=ceil_mode)
     if any(max(slide.before, slide.after) >= slide.taps for slide in both):
         raise TilespadError(

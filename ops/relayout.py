@@ -1,16 +1,24 @@
 """Conversion between the layouts of image tensors."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tilespad._support.errors import TilespadError
 from tilespad._support.schema import Count
-from tilespad.accel.dtypes import ALL, Array
+from tilespad.accel.dtypes import ALL, Array, Shape
 from tilespad.ops.definition import operator
 from tilespad.ops.layouts import AXES, C0, Layout, check_layout
-from tilespad.ops.patterns import Lowering, Tensor, output
+from tilespad.ops.patterns import Lowering, Tensor, each_loop, output
 from tilespad.ops.strided import Part, copy, fill, moved, whole
 
 _BLOCKED = "NC1HWC0"
+# A plain layout's channels take two of the five loops: the blocks, and the channels in a block.
+_OUTPUT_LOOPS: dict[str, tuple[Shape, ...]] = {
+    "NCHW": ((0,), (1, 2), (3,), (4,)),
+    "NHWC": ((0,), (1,), (2,), (3, 4)),
+    _BLOCKED: each_loop(range(5)),
+}
 
 
 def _exact(x: Array, source: str, target: str, channels: int | None) -> Array:
@@ -62,9 +70,12 @@ def to_layout(
     y = output([sizes[axis] for axis in AXES[target]], x.dtype)
     order = {"NCHW": (0, 1, 4, 2, 3), "NHWC": (0, 2, 3, 1, 4), _BLOCKED: range(5)}[target]
     patterns = [
-        copy(
-            _blocks(x, source, *blocks).transposed(order).access(),
-            _blocks(y, target, *blocks).transposed(order),
+        replace(
+            copy(
+                _blocks(x, source, *blocks).transposed(order).access(),
+                _blocks(y, target, *blocks).transposed(order),
+            ),
+            output_loops=_OUTPUT_LOOPS[target],
         )
         for blocks in ((0, full, C0), (full, 1, rest))
     ]

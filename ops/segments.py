@@ -16,7 +16,9 @@ def _exact(data: Array, segment_ids: Array, num_segments: int) -> Array:
 
 
 def _count(segment_ids: Array) -> int:
-    return max(0, int(segment_ids.max()) + 1) if segment_ids.size else 0
+    """This runs before the types are checked, so the ids may be anything."""
+    has_ids = segment_ids.size and segment_ids.dtype.name in INTEGERS
+    return max(0, int(segment_ids.max()) + 1) if has_ids else 0
 
 
 @operator(_exact, NUMBERS, from_data={"num_segments": (1, _count)}, segment_ids=INTEGERS)
@@ -36,9 +38,15 @@ def segment_sum(
         )
 
     def check(_: Array, ids: Array) -> None:
-        if (ids[1:] < ids[:-1]).any() or (ids < 0).any() or _count(ids) > num_segments:
+        name = repr(segment_ids.name)
+        if (drops := np.flatnonzero(ids[1:] < ids[:-1])).size:
+            before, after = ids[drops[0] : drops[0] + 2]
+            raise TilespadError(f"{name} should be sorted, but {after} follows {before}")
+        if ids.size and ids[0] < 0:
+            raise TilespadError(f"{name} holds the id {ids[0]}; ids should be 0 or more")
+        if _count(ids) > num_segments:
             raise TilespadError(
-                f"{segment_ids.name!r} should be sorted, and hold ids from 0 to {num_segments - 1}"
+                f"{name} holds the id {ids[-1]}; ids should be below num_segments = {num_segments}"
             )
 
     y = output((num_segments, *data.shape[1:]), data.dtype)

@@ -35,7 +35,10 @@ def staging_work(plans: Sequence[Plan]) -> tuple[HostWork, HostWork]:
         for operand in plan.operands:
             if operand.role == "output" and operand.packed:
                 finalization = finalization.plus(_host_work(plan, operand))
-            elif operand.role != "scratch" and not operand.access.tensor.constant:
+            elif operand.role != "scratch" and (
+                # A constant table's descriptors still depend on the indices.
+                operand.access.gather or not operand.access.tensor.constant
+            ):
                 prep = prep.plus(_host_work(plan, operand))
     return prep, finalization
 
