@@ -118,7 +118,34 @@ class VectorKernel:
     writes: tuple[View, ...]
 
 
-Kernel: TypeAlias = VectorKernel
+class MatrixLoops(NamedTuple):
+    """The loops of a product of [batch, m, k] and [batch, k, n], where k is depth x taps."""
+
+    batch: Shape
+    m: Shape
+    n: Shape
+    depth: Shape
+    taps: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixKernel:
+    """The product of two tiles, added to partial sums if it reads a third."""
+
+    unit: ClassVar[str] = "matrix"
+    shape: Shape
+    loops: MatrixLoops
+    dtype: str
+    reads: tuple[View, ...]
+    writes: tuple[View, ...]
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether it reads partial sums."""
+        return len(self.reads) > 2
+
+
+Kernel: TypeAlias = VectorKernel | MatrixKernel
 
 
 @dataclass(slots=True)

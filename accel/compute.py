@@ -6,20 +6,23 @@ from typing import Any
 import numpy as np
 
 from tilespad._support.errors import InvariantError
-from tilespad.accel.commands import Compute, Kernel
+from tilespad.accel.commands import Compute, Kernel, MatrixKernel
 from tilespad.accel.dtypes import Array
 from tilespad.accel.hardware import Hardware
 from tilespad.accel.interpreter import interpreter_for
+from tilespad.accel.matrix import matrix_cost, multiply
 from tilespad.accel.meters import Slice
 from tilespad.accel.scratchpad import ScratchpadBytes
 from tilespad.accel.unit import Retire, Run, Task
 from tilespad.accel.vector_cost import KernelCost, vector_cost
 
-UNITS = ("vector",)
+UNITS = ("vector", "matrix")
 
 
 def kernel_cost(kernel: Kernel, hardware: Hardware) -> KernelCost:
     """One run of any kernel."""
+    if isinstance(kernel, MatrixKernel):
+        return matrix_cost(kernel, hardware.matrix)
     return vector_cost(kernel, hardware)
 
 
@@ -95,8 +98,11 @@ class ComputeUnit:
 def _execute(command: Compute, scratchpad: ScratchpadBytes) -> None:
     kernel = command.kernel
     operands = [scratchpad.walked(*pair) for pair in zip(command.reads, kernel.reads, strict=True)]
-    inputs: dict[int, Array] = dict(zip(kernel.program.inputs, operands, strict=True))
-    results = interpreter_for(kernel.program)(inputs, kernel.shape, kernel.reduced)
+    if isinstance(kernel, MatrixKernel):
+        results = [multiply(kernel, operands, command.writes[0].dtype)]
+    else:
+        inputs: dict[int, Array] = dict(zip(kernel.program.inputs, operands, strict=True))
+        results = interpreter_for(kernel.program)(inputs, kernel.shape, kernel.reduced)
     for block, view, result in zip(command.writes, kernel.writes, results, strict=True):
         target = scratchpad.walked(block, view)
         if result.dtype != target.dtype:

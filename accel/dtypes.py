@@ -41,7 +41,7 @@ def converted(values: Array, dtype: str) -> Array:
         if dtype in INTEGERS and values.dtype.kind not in "iub":
             return _saturated(values.astype(np.float64), target)
         if dtype == "bfloat16" and values.dtype.itemsize >= 4 and values.dtype != np.float32:
-            return _float32_rounded_to_odd(values.astype(np.float64)).astype(target)
+            return _float32_rounded_to_odd(float64_rounded_to_odd(values)).astype(target)
         return values.astype(target)
 
 
@@ -52,9 +52,35 @@ def lowest_and_highest(dtype: str) -> tuple[float, float]:
     return (False, True) if dtype == "bool" else (-np.inf, np.inf)
 
 
+def accumulator_type(dtype: str) -> str:
+    """fp32 for floats; integers keep at least 32 bits, and wrap."""
+    if BYTES[dtype] >= 4:
+        return dtype
+    return "float32" if dtype in FLOATS else "int32"
+
+
+def with_one_nan(values: Array, wide: Array) -> Array:
+    """`values` with the standard NaN wherever `wide`, which is quicker to test, has any.
+
+    A NaN's sign and payload depend on NumPy's code path, and so on the tile size.
+    """
+    if values.dtype.kind in "iub" or not (is_nan := np.isnan(wide)).any():
+        return values
+    return np.where(is_nan, np.array(np.nan, values.dtype), values)
+
+
 def bits(values: Array) -> Array:
     """The same bytes as unsigned integers."""
     return values.view(f"u{values.dtype.itemsize}")
+
+
+def float64_rounded_to_odd(values: Array) -> Array:
+    """As float64, in a way that lets 64-bit integers round only once into a narrower float."""
+    wide = values.astype(np.float64)
+    if values.dtype.kind not in "iu" or values.itemsize < 8:
+        return wide
+    odd = (values >> 11 | (values & (2**11 - 1) != 0)).astype(np.float64) * 2**11
+    return np.where(np.abs(wide) < 2**53, wide, odd)
 
 
 def _saturated(values: Array, target: np.dtype[Any]) -> Array:

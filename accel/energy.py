@@ -1,6 +1,7 @@
 """Energy by component, from a run's counted events."""
 
 from tilespad.accel.hardware import Hardware
+from tilespad.accel.matrix import MULTIPLY_ADD, multiply_adds_per_cycle
 from tilespad.accel.meters import Measurement
 
 _REFERENCE_SRAM_BYTES = 32 * 1024  # the size at which `sram_pj_per_byte` holds
@@ -21,18 +22,21 @@ def energy_pj(measurement: Measurement, hardware: Hardware) -> dict[str, float]:
         "multiply": table.multiply_pj,
         "divide": table.special_pj,
         "special": table.special_pj,
+        MULTIPLY_ADD: table.multiply_pj + table.add_pj,
     }
-    units = {"vector": 0.0}
+    units = {"vector": 0.0, "matrix": 0.0}
     for (cost_class, width_bytes), count in sorted(measurement.operations.items()):
         factor = table.float16_factor if width_bytes <= 2 else width_bytes / 4
-        units["vector"] += count * operation_pj[cost_class] * factor
+        units["matrix" if cost_class == MULTIPLY_ADD else "vector"] += (
+            count * operation_pj[cost_class] * factor
+        )
 
     line_bytes = hardware.memory.line_bytes
     l2_bytes = (events["l2_hit_lines"] + events["l2_miss_lines"]) * line_bytes
     scratchpad_bytes = events["read_bytes"] + events["written_bytes"] + events["kernel_bytes"]
     core_leakage_mw = (
         scratchpad.count * scratchpad.bytes / 2**20 * table.sram_leakage_mw_per_mib
-        + hardware.vector.lanes * table.lane_leakage_mw
+        + (hardware.vector.lanes + multiply_adds_per_cycle(hardware.matrix)) * table.lane_leakage_mw
     )
     microseconds = measurement.total_cycles / hardware.clock_mhz
     return units | {

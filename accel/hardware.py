@@ -33,7 +33,7 @@ def _dtype(name: Any) -> str:
 
 def _lane_format(name: str) -> str:
     if name not in ("float16", "float32"):
-        raise ValueError(f"lanes are float16 or float32, not {name}")
+        raise ValueError(f"should be float16 or float32, not {name}")
     return name
 
 
@@ -47,6 +47,7 @@ def _block(value: Any) -> int | str:
 
 
 DType = Annotated[str, BeforeValidator(_dtype)]
+_Format = Annotated[DType, AfterValidator(_lane_format)]
 Gap = Annotated[
     Literal["divide", "integer_divide", "float32_compare", "float32_select", "boolean_reduce"],
     Keyword,
@@ -77,12 +78,22 @@ class Vector(Table):
     """The vector unit of one core."""
 
     lanes: Count
-    format: Annotated[DType, AfterValidator(_lane_format)]
+    format: _Format
     registers: Annotated[Count, Field(ge=3)]
     types: tuple[DType, ...]
     missing: tuple[Gap, ...]
     interval_cycles: ByClass
     latency_cycles: ByClass
+
+
+class Matrix(Table):
+    """The matrix unit of one core: a systolic array, an engine of dot products, or a cube of them."""
+
+    rows: Count
+    cols: Count
+    dataflow: Annotated[Literal["ws", "os", "is", "mac", "cube"], Keyword]
+    format: _Format
+    latency_cycles: Cycles
 
 
 class Dma(Table):
@@ -178,6 +189,7 @@ class Hardware(Table):
     cores: Annotated[Count, Field(le=limits.CORES)]
     scratchpad: Scratchpad
     vector: Vector
+    matrix: Matrix
     dma: Dma
     memory: Memory
     l2: L2

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from tilespad.accel.dtypes import BYTES, FLOATS, NUMPY, Array, Shape, bits, converted
+from tilespad.accel.dtypes import BYTES, FLOATS, NUMPY, Array, Shape, bits, converted, with_one_nan
 from tilespad.accel.primitives import PRIMITIVES, REDUCTIONS
 from tilespad.accel.program import Program
 
@@ -57,17 +57,11 @@ class Interpreter:
             else:
                 result = np.asarray(PRIMITIVES[op].function(*[results[arg] for arg in args]))
             results.append(result)
-        return [self._with_one_nan(index, results) for index in self._program.outputs]
+        return [self._output(index, results) for index in self._program.outputs]
 
-    def _with_one_nan(self, index: int, results: list[Array]) -> Array:
-        """A NaN's sign and payload depend on NumPy's code path, and so on the tile size."""
-        op, dtype, args, _ = self._program.instructions[index]
-        result = results[index]
-        if dtype not in FLOATS:
-            return result
-        # Testing the wide value is several times faster than testing fp16.
-        is_nan = np.isnan(results[args[0]] if op == "convert" else result)
-        return np.where(is_nan, _constant("nan", dtype), result) if is_nan.any() else result
+    def _output(self, index: int, results: list[Array]) -> Array:
+        op, _, args, _ = self._program.instructions[index]
+        return with_one_nan(results[index], results[args[0] if op == "convert" else index])
 
 
 interpreter_for: Callable[[Program], Interpreter] = lru_cache(maxsize=128)(Interpreter)

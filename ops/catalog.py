@@ -6,6 +6,7 @@ from tilespad.ops import (  # noqa: F401
     activations,
     arithmetic,
     comparisons,
+    contractions,
     exponentials,
     gradients,
     movement,

@@ -9,7 +9,7 @@ import numpy as np
 
 from tilespad._support.errors import TilespadError
 from tilespad.accel.commands import Gather, dense_strides
-from tilespad.accel.dtypes import BYTES, Array, Shape
+from tilespad.accel.dtypes import BYTES, Array, Shape, accumulator_type
 
 Kind = Literal["elementwise", "reduction", "window", "contraction", "movement"]
 Body = Callable[..., Any]  # vector values in; one or a tuple of them out
@@ -76,8 +76,15 @@ class Pattern:
     reduced: Shape = ()
 
     def body_inputs(self) -> dict[int, str]:
-        """The position and type of each argument of `body`."""
-        return {position: access.tensor.dtype for position, access in enumerate(self.inputs)}
+        """The position and type of each argument of `body`.
+
+        A contraction's gets the product instead of the two factors. It stands after the outputs.
+        """
+        types = {position: access.tensor.dtype for position, access in enumerate(self.inputs)}
+        if self.kind != "contraction":
+            return types
+        product = {len(self.inputs) + len(self.outputs): accumulator_type(types[0])}
+        return product | {position: types[position] for position in types if position > 1}
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ class Bounds:
             for n in {*step.reads, *step.writes}:
                 holding[n] += count * cycles
                 reading_steps[n] += count
-                if n in every_step:
+                if n in every_step and (step.stores or operands[n].role == "input"):
                     moves[n].append(
                         (self._transfer(operands[n], operands[n].shape(extents)), count)
                     )

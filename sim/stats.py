@@ -6,6 +6,7 @@ from tilespad._support.version import FORMAT, VERSION
 from tilespad.accel.compute import UNITS
 from tilespad.accel.energy import energy_pj
 from tilespad.accel.hardware import Hardware
+from tilespad.accel.matrix import MULTIPLY_ADD
 from tilespad.accel.meters import Measurement, Meter
 from tilespad.ops.patterns import Tensor
 from tilespad.sim.accuracy import Accuracy
@@ -58,6 +59,8 @@ class Statistics:
                 entry["fused_into"] = first.name
             elif measurement.total_cycles:
                 entry["bottleneck"] = bottleneck_of(measurement)[0]
+            if node.lowering.is_estimated and group.placement == "host":
+                entry["estimated"] = True
             if node is first and planned.searches:
                 entry["search"] = _search_entry(planned, measurement)
             if reason := "; ".join(filter(None, (node.reason, group.reason))):
@@ -107,6 +110,9 @@ def _accumulate(total: Measurement, part: Measurement) -> None:
 def _metrics(measurement: Measurement, hardware: Hardware) -> dict[str, Any]:
     """What an op and the whole run both report."""
     events, energy = measurement.events, energy_pj(measurement, hardware)
+    multiply_adds = sum(
+        n for (kind, _), n in measurement.operations.items() if kind == MULTIPLY_ADD
+    )
     return {
         "cycles": {
             "total": measurement.total_cycles,
@@ -119,7 +125,8 @@ def _metrics(measurement: Measurement, hardware: Hardware) -> dict[str, Any]:
         "scratchpad_peak_bytes": measurement.scratchpad_peak_bytes,
         "energy_pj": {"total": sum(energy.values()), **energy},
         "counters": {
-            "vector_operations": measurement.operations.total(),
+            "vector_operations": measurement.operations.total() - multiply_adds,
+            "multiply_adds": multiply_adds,
             "dram_bytes": events["dram_bytes"],
             "flush_cycles": events["flush_cycles"],
             **{name: events[name] for name in _LINE_COUNTERS},

@@ -89,7 +89,7 @@ class Operand:
     def tile_shapes(self, loops: Shape, tile: Shape) -> Iterator[tuple[Shape, int]]:
         """Each shape among its distinct tiles, and how many have it."""
         by_axis = [
-            _window_extents(
+            window_extents(
                 axis.window, *((loops[n], tile[n]) for n in (axis.loop, axis.window.tap_loop))
             )
             if axis.window
@@ -136,9 +136,10 @@ def _window_span(window: Window, extent: int, taps: int) -> int:
 
 
 @lru_cache(maxsize=8192)
-def _window_extents(
+def window_extents(
     window: Window, along: tuple[int, int], taps: tuple[int, int]
 ) -> tuple[tuple[int, int], ...]:
+    """As `extents_along`, in memory, for the (size, tile) of a window's loop and of its taps."""
     (size, tile), (tap_count, tap_tile) = along, taps
     found: Counter[int] = Counter()
     for first_tap in range(0, tap_count, tap_tile):

@@ -25,6 +25,7 @@ class Step:
     writes: tuple[int, ...]
     kernel: MakeKernel | None = None
     program: Program | None = None
+    stores: bool = True  # False while an output's buffer holds partial sums
 
 
 class Sweep(NamedTuple):

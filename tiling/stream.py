@@ -55,10 +55,9 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
         step, ragged, all_clips = key
         extents, remaining = self.extents(ragged), iter(all_clips)
         clips = [[next(remaining) for _ in operand.windows] for operand in self.plan.operands]
-        reads, writes = (
-            tuple(self._use(n, extents, clips[n], n not in step.reads) for n in positions)
-            for positions in (step.reads, step.writes)
-        )
+        reads = tuple(self._use(step, n, "input", extents, clips[n]) for n in step.reads)
+        stored = "output" if step.stores else ""
+        writes = tuple(self._use(step, n, stored, extents, clips[n]) for n in step.writes)
         read_views, write_views = (
             tuple(self.plan.operands[n].view(extents, clips[n]) for n in positions)
             for positions in (step.reads, step.writes)
@@ -67,13 +66,15 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
         template = self[key] = _Template(reads, writes, kernel)
         return template
 
-    def _use(self, position: int, extents: Shape, clips: list[Clip], renews: bool) -> _Use:
+    def _use(
+        self, step: Step, position: int, moved_role: str, extents: Shape, clips: list[Clip]
+    ) -> _Use:
         operand, tile = self.plan.operands[position], self.plan.choice.tile
         shape, dtype = operand.shape(extents, clips), operand.access.tensor.dtype
         pitch = operand.pitch(shape)
         blocks = tuple(Block(buffer, shape, dtype, pitch) for buffer in self.plan.buffers[position])
         region = None
-        if operand.role != "scratch" and all(shape):
+        if operand.role == moved_role and all(shape):
             region = self._regions.setdefault((position, shape), operand.region(shape))
         base, outside = operand.access.offset, iter(clips)
         per_tile = [0] * len(tile)
@@ -83,7 +84,7 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
                 per_tile[window.tap_loop] = tile[window.tap_loop] * stride * window.dilation
                 base += (next(outside)[0] - window.padding) * stride
         steps = tuple(per_tile[loop] for loop in self.job_loops + self.chunk_loops)
-        return _Use(position, blocks, region, base, steps, renews)
+        return _Use(position, blocks, region, base, steps, position not in step.reads)
 
 
 class Stream:

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError
@@ -37,6 +37,8 @@ class Tiler:
         self.reduced = pattern.reduced
         self.parallel = tuple(n for n in range(len(self.loops)) if n not in self.reduced)
         self.alignment = hardware.scratchpad.alignment_elements
+        self.default_buffers = schedule.buffers or hardware.scratchpad.buffers
+        self._tiles_by_size: dict[int, Shape | None] = {}
         self.padded_rows: dict[str, tuple[int, int]] = {}
 
     @cached_property
@@ -160,12 +162,16 @@ class Tiler:
         """The tile that "fit" stands for."""
         tile = self.largest(lambda tile: self.fits(tile, buffers))
         if tile is None:
-            fewer = "use fewer schedule.buffers or " if buffers > 1 else ""
-            raise TilespadError(
-                f"no tile fits: even the smallest {self._needs(self.smallest(), buffers)}; "
-                f"{fewer}raise hardware.scratchpad.bytes"
-            )
+            raise self.nothing_fits(buffers)
         return tile
+
+    def nothing_fits(self, buffers: int) -> TilespadError:
+        """The error for scratchpads that hold no tile at all."""
+        fewer = "use fewer schedule.buffers or " if buffers > 1 else ""
+        return TilespadError(
+            f"no tile fits: even the smallest {self._needs(self.smallest(), buffers)}; "
+            f"{fewer}raise hardware.scratchpad.bytes"
+        )
 
     def fitted(self, buffers: int) -> Choice:
         """The tile that "fit" stands for, in its loop order."""
@@ -178,7 +184,7 @@ class Tiler:
             return None
 
         def sized(elements: int) -> Choice | None:
-            tile = self._tile_of_size(elements)
+            tile = self.tile_of_size(elements)
             return self.ordered(tile, buffers) if tile and self.fits(tile, buffers) else None
 
         sizes = range(
@@ -189,9 +195,13 @@ class Tiler:
             sized, lambda choice: self.elements(choice.tile), sizes, whole, self.hardware.cores
         )
 
-    @cached_property
-    def _tile_of_size(self) -> Callable[[int], Shape | None]:
-        return cache(lambda elements: self.largest(lambda tile: self.elements(tile) <= elements))
+    def tile_of_size(self, elements: int) -> Shape | None:
+        """The fullest tile in which no operand has more elements."""
+        if elements not in self._tiles_by_size:
+            self._tiles_by_size[elements] = self.largest(
+                lambda tile: self.elements(tile) <= elements
+            )
+        return self._tiles_by_size[elements]
 
     def sized(self, elements: int) -> Shape:
         """The tile that an element count stands for."""
@@ -201,7 +211,7 @@ class Tiler:
             if elements >= max(operand.access.tensor.size for operand in self.streamed):
                 return self.loops
             raise TilespadError(f"schedule.tile = {elements} {self._unaligned(elements)}")
-        tile = self._tile_of_size(elements)
+        tile = self.tile_of_size(elements)
         if tile is None:
             least = round_up(self.elements(self.smallest()), self.alignment)
             raise TilespadError(f"schedule.tile = {elements} is too small; use at least {least}")
@@ -232,7 +242,7 @@ class Tiler:
     def scheduled(self) -> Choice:
         """The tile and buffers that the schedule asks for. What cannot be had is an error."""
         wanted = self.schedule.tile
-        buffers = self.schedule.buffers or self.hardware.scratchpad.buffers
+        buffers = self.default_buffers
         if isinstance(wanted, str):
             return self.fitted(buffers)
         tile = self.sized(wanted) if isinstance(wanted, int) else self.shaped(wanted)

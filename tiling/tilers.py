@@ -6,6 +6,7 @@ from typing import Any
 
 from tilespad.accel.hardware import Hardware
 from tilespad.ops.patterns import Pattern
+from tilespad.tiling.contraction import ContractionTiler
 from tilespad.tiling.elementwise import elementwise_tiler
 from tilespad.tiling.movement import MovementTiler
 from tilespad.tiling.reduction import ReductionTiler
@@ -17,6 +18,7 @@ _TILERS: dict[str, Callable[[Pattern, Hardware, Schedule], Tiler]] = {
     "elementwise": elementwise_tiler,
     "reduction": ReductionTiler,
     "window": WindowTiler,
+    "contraction": ContractionTiler,
     "movement": MovementTiler,
 }
 

@@ -17,7 +17,9 @@ def test_one_tile():
         "cache": 0,
         "dram": (2 + 4) * 4096 * 162.5,  # two transfers, and two copies that each cross twice
         "host": (1048 + 200 + 1048) * 500,
-        "leakage": (96 / 1024 * 50 + 8 * 0.173) * 7356,  # a milliwatt is a picojoule a nanosecond
+        "matrix": 0,
+        "leakage": (96 / 1024 * 50 + (8 + 256) * 0.173)
+        * 7356,  # a milliwatt is a picojoule a nanosecond
     }
     assert energy() == pytest.approx(by_hand | {"total": sum(by_hand.values())})
 

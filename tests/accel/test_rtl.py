@@ -86,26 +86,21 @@ def test_pipelines_that_were_never_measured(row):
 def test_run_itself_follows_the_cycle_model(port):
     """relu takes 3 instructions for each of 8 lanes, and has a depth of 3."""
     row = {
-        **{
-            "bus_bytes": 16,
-            "max_burst_beats": 16,
-            "max_outstanding_bursts": 4,
-            "memory_port": port,
-        },
-        **{
-            "read_latency_cycles": 32,
-            "write_latency_cycles": 32,
-            "schedule": "double",
-            "buffers": 2,
-        },
-        **{
-            "operands": 1,
-            "tensor_bytes": 20480,
-            "tile_bytes": 2048,
-            "in0_addr_bytes": 0,
-            "out_addr_bytes": 0,
-        },
-        **{"compute_mode": "fixed", "compute_fixed_cycles": 1024 // 32 * 3 + 3},
+        "bus_bytes": 16,
+        "max_burst_beats": 16,
+        "max_outstanding_bursts": 4,
+        "memory_port": port,
+        "read_latency_cycles": 32,
+        "write_latency_cycles": 32,
+        "schedule": "double",
+        "buffers": 2,
+        "operands": 1,
+        "tensor_bytes": 20480,
+        "tile_bytes": 2048,
+        "in0_addr_bytes": 0,
+        "out_addr_bytes": 0,
+        "compute_mode": "fixed",
+        "compute_fixed_cycles": 1024 // 32 * 3 + 3,
     }
     settings = {"schedule.tile": 1024, "schedule.staging": "in-place", "hardware.dma.port": port}
     settings |= {"hardware.vector.lanes": 32, "hardware.scratchpad.bytes_per_cycle": 128}

@@ -1,0 +1,138 @@
+"""The tiler for contractions.
+
+An output tile stays on the core until it is finished: the reduced loops run innermost, and their
+partial sums never leave the scratchpad. Then the vector unit runs the epilogue, if there is one.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+
+from tilespad.accel.commands import MatrixKernel, MatrixLoops, View
+from tilespad.accel.dtypes import Shape, accumulator_type
+from tilespad.tiling.plan import Choice, Step, Sweep
+from tilespad.tiling.shapes import ShapeSpace, least_traffic
+from tilespad.tiling.space import Space
+from tilespad.tiling.tiler import Layout, Tiler
+
+_FACTORS = (0, 1)
+
+
+class ContractionTiler(Tiler):
+    """matmul, gemm and conv. The matrix unit reads dense tiles, so no row is padded."""
+
+    pads_rows = False
+
+    @cached_property
+    def lane_loop(self) -> int:
+        """The epilogue runs along the output's rows."""
+        return max((n for n in self.parallel if self.loops[n] > 1), default=0)
+
+    @cached_property
+    def matrix_loops(self) -> MatrixLoops:
+        """Each loop's part in the product."""
+        a, b = (self.streamed[n].loops for n in _FACTORS)
+        return MatrixLoops(
+            batch=tuple(n for n in self.parallel if (n in a) == (n in b)),
+            m=tuple(n for n in self.parallel if n in a - b),
+            n=tuple(n for n in self.parallel if n in b - a),
+            depth=self.reduced[:1],
+            taps=self.reduced[1:],
+        )
+
+    @property
+    def dtype(self) -> str:
+        """That of the factors."""
+        return self.pattern.inputs[0].tensor.dtype
+
+    def layout(self, tile: Sequence[int]) -> Layout:
+        """Cutting a reduced loop brings partial sums."""
+        return self.layouts(any(tile[loop] < self.loops[loop] for loop in self.reduced))
+
+    @cached_property
+    def layouts(self) -> Callable[[bool], Layout]:
+        """The layout, by whether a reduced loop is cut."""
+        return cache(self._layout)
+
+    def _layout(self, is_cut: bool) -> Layout:
+        program, outputs = self.program, self.output_positions
+        # The matrix unit can round its own result; anything more is the vector unit's work.
+        ops = [instruction.op for instruction in program.instructions]
+        has_epilogue = len(outputs) > 1 or ops not in (["input"], ["input", "convert"])
+        sum_type = accumulator_type(self.dtype)
+        operands, sums = self.streamed, outputs[0]
+        if has_epilogue or (is_cut and operands[sums].access.tensor.dtype != sum_type):
+            sums = len(operands)
+            operands += (
+                self.scratch("partial sums", sum_type, self.parallel, single=not has_epilogue),
+            )
+        target = sums if has_epilogue else outputs[0]
+        product: Step | Sweep = self._matrix_step(None, target)
+        if is_cut:
+            first, middle = (self._matrix_step(held, sums, stores=False) for held in (None, sums))
+            product = Sweep(first, middle, self._matrix_step(sums, target))
+        if not has_epilogue:
+            return operands, (product,)
+        return operands + self.spills(program, self.parallel), (
+            product,
+            self.vector_step(program, outputs),
+        )
+
+    def _matrix_step(self, sums: int | None, target: int, *, stores: bool = True) -> Step:
+        def kernel(shape: Shape, reads: tuple[View, ...], writes: tuple[View, ...]) -> MatrixKernel:
+            return MatrixKernel(shape, self.matrix_loops, self.dtype, reads, writes)
+
+        return Step(
+            _FACTORS if sums is None else (*_FACTORS, sums), (target,), kernel, stores=stores
+        )
+
+    def smallest(self) -> list[int]:
+        """A single multiplication."""
+        return [1] * len(self.loops)
+
+    def fitted(self, buffers: int) -> Choice:
+        """The fitting shape and loop order with the least traffic."""
+        choice = least_traffic(self, buffers)
+        if choice is None:
+            raise self.nothing_fits(buffers)
+        return choice
+
+    def fit(self, buffers: int) -> Shape:
+        """The tile that "fit" stands for."""
+        return self.fitted(buffers).tile
+
+    def tile_of_size(self, elements: int) -> Shape | None:
+        """The shape with the least traffic in which no operand's tile is larger."""
+        choice = least_traffic(self, self.default_buffers, most_elements=elements)
+        return choice and choice.tile
+
+    def deepened(self, tile: Sequence[int], allowed: Callable[[Sequence[int]], bool]) -> Shape:
+        """The tile with its reduced loops as long as allowed, in whole passes of the matrix unit."""
+        grown = self.grown(list(tile), self.reduced[::-1], allowed)
+        if grown is None:
+            return tuple(tile)
+        loop, matrix = self.reduced[0], self.hardware.matrix
+        size, depth = self.loops[loop], grown[loop]
+        step = matrix.rows if matrix.dataflow in ("ws", "is") else matrix.cols
+        if depth < size and (rounded := depth - depth % step) >= tile[loop]:
+            depth = rounded
+        else:
+            depth = max(tile[loop], -(-size // -(-size // depth)))  # the same count, evenly
+        trimmed = (*grown[:loop], depth, *grown[loop + 1 :])
+        return trimmed if allowed(trimmed) else grown
+
+    def shape_axes(self, rank: int) -> tuple[Shape, ...]:
+        """The output tile, and perhaps one more size: that of the inner dimension or the channels."""
+        axes = self.pattern.output_loops
+        return (*axes, self.reduced[:1]) if rank == len(axes) + 1 else axes
+
+    def shaped(self, shape: Shape) -> Shape:
+        """Reduced loops that the shape leaves out are as long as fits."""
+        tile = super().shaped(shape)
+        if len(shape) > len(self.pattern.output_loops) or self.fits(tile, self.default_buffers):
+            return tile
+        thinnest = [1 if loop in self.reduced else size for loop, size in enumerate(tile)]
+        return self.deepened(thinnest, lambda tile: self.fits(tile, self.default_buffers))
+
+    def search_space(self, buffers: int) -> Space | None:
+        """Shapes and loop orders."""
+        return ShapeSpace(self, buffers) if self.fits(self.smallest(), buffers) else None
