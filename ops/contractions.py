@@ -77,7 +77,7 @@ def _exact_gemm(
     transpose_b: bool,
 ) -> Array:
     product = alpha * ((a.T if transpose_a else a) @ (b.T if transpose_b else b))
-    return product if c is None or not beta else product + beta * c
+    return np.asarray(product if c is None or not beta else product + beta * c)
 
 
 @operator(_exact_gemm)

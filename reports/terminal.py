@@ -5,6 +5,7 @@ from collections import Counter
 from rich.console import Console
 
 from tilespad.reports.console import print_table, say
+from tilespad.reports.summary import by_operator, by_placement
 from tilespad.reports.wording import (
     PHASES,
     Document,
@@ -35,6 +36,7 @@ def print_result(console: Console, result: Document) -> None:
     )
     ops = result["ops"]
     if len(ops) > _MOST_OPS:
+        _print_types(console, result)
         ops = sorted(ops, key=lambda op: -op["cycles"]["total"])[: _MOST_OPS // 2]
         say(console)
         say(console, f"The {len(ops)} costliest of {len(result['ops']):,} ops:")
@@ -55,6 +57,7 @@ def print_result(console: Console, result: Document) -> None:
         f"{name} {share_text(pj, total_pj)}" for name, pj in Counter(energy).most_common() if pj
     ]
     say(console, f"Energy {energy_text(total_pj)}" + (f": {', '.join(parts)}." if parts else "."))
+    _print_placements(console, result)
     _print_search(console, result)
     _print_reasons(console, result["ops"])
     say(console, result["bottleneck_reason"], "bold")
@@ -64,10 +67,45 @@ def _phase_cells(cycles: Document) -> list[str]:
     return [f"{cycles[phase]:,}" for phase in (*PHASES, "total")]
 
 
+def _print_types(console: Console, result: Document) -> None:
+    whole = result["cycles"]["total"]
+    rows = [
+        [
+            total.name,
+            f"{total.ops:,}",
+            *_phase_cells(total.cycles),
+            share_text(total.cycles["total"], whole),
+        ]
+        for total in by_operator(result)
+        if total.cycles["total"]
+    ]
+    print_table(console, ["op type", "ops", *PHASES, "total", "share"], rows)
+
+
+def _print_placements(console: Console, result: Document) -> None:
+    if (
+        all(op["placement"] == "accelerator" for op in result["ops"])
+        and len(result["ops"]) <= _MOST_OPS
+    ):
+        return
+    whole = result["cycles"]["total"]
+    parts = [
+        f"{total.name} {total.ops:,} ({share_text(total.cycles['total'], whole)})"
+        for total in by_placement(result)
+    ]
+    say(console, f"{len(result['ops']):,} ops, with their share of the cycles: {', '.join(parts)}.")
+    if estimated := [op["cycles"]["total"] for op in result["ops"] if op.get("estimated")]:
+        share = share_text(sum(estimated), whole)
+        say(
+            console,
+            f"The cost of {len(estimated):,} op(s) on the host is an estimate: {share} of the cycles.",
+        )
+
+
 def _print_ops(console: Console, ops: list[Document], result: Document) -> None:
     def tiles(op: Document) -> str:
         if op["placement"] != "accelerator":
-            return str(op["placement"])
+            return str(op["placement"]) + (" (estimated)" if op.get("estimated") else "")
         buffers = f", {op['tiles']['buffers']} buffer(s)" if "search" in op else ""
         return f"{op['tiles']['count']:,} of {shape_text(op['tiles']['shape'])}{buffers}"
 

@@ -1,9 +1,10 @@
 """A workload's tile plans, scratchpad maps, programs and first commands, as lines of text."""
 
 import itertools
+import math
 from collections.abc import Iterator
 
-from tilespad.accel.commands import Block, Command, Compute, Load, Stage
+from tilespad.accel.commands import Command, Compute, Load, Stage
 from tilespad.accel.compute import kernel_cost
 from tilespad.accel.hardware import Hardware
 from tilespad.sim.groups import Group
@@ -70,17 +71,23 @@ def _plan_lines(plan: Plan, stage: Stage, hardware: Hardware) -> Iterator[str]:
 
 
 def _command_line(command: Command, hardware: Hardware) -> str:
-    def names(blocks: list[Block]) -> str:
-        return ", ".join(block.buffer.name for block in blocks)
-
     if isinstance(command, Compute):
-        cycles = kernel_cost(command.kernel, hardware).cycles
-        return f"{command.kernel.unit:<6} {names(command.reads)} -> {names(command.writes)}  ({cycles:,} cycles)"
+        kernel = command.kernel
+        reads = ", ".join(
+            block.buffer.name + (" by img2col" if view.padding else "")
+            for block, view in zip(command.reads, kernel.reads, strict=True)
+        )
+        writes = ", ".join(block.buffer.name for block in command.writes)
+        cycles = kernel_cost(kernel, hardware).cycles
+        return f"{kernel.unit:<6} {reads or 'a constant'} -> {writes}  ({cycles:,} cycles)"
     region, buffer = command.region, command.block.buffer.name
     memory = f"{region.tensor}+{command.offset} {list(region.shape)}"
+    if region.gather:
+        memory += f" gathered by {region.gather.indices}"
     route = (
         f"load   {memory} -> {buffer}"
         if isinstance(command, Load)
         else f"store  {buffer} -> {memory}"
     )
-    return f"{route}  ({region.size_bytes:,} bytes by {region.interface})"
+    runs = "" if region.packed else f" in {math.prod(region.runs[0]):,} run(s)"
+    return f"{route}  ({region.size_bytes:,} bytes{runs} by {region.interface})"

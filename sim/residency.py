@@ -35,7 +35,7 @@ class L2Contents:
         shares = {
             tensor.name: self._share_of(staged_bytes)
             if tensor in staged
-            else self._recency.held(self._storage(tensor)) / tensor.size_bytes
+            else self._recency.held(self._storage(tensor)) / max(1, tensor.size_bytes)
             for tensor in read
         }
         # Written lines stay in the L2 as far as all that passes through it fits.
@@ -48,7 +48,7 @@ class L2Contents:
         return shares
 
     def _share_of(self, size_bytes: int) -> float:
-        return min(1, self._capacity_bytes / size_bytes)
+        return min(1, self._capacity_bytes / max(1, size_bytes))
 
     def _touch(self, tensors: tuple[Tensor, ...]) -> None:
         for tensor in tensors:

@@ -9,11 +9,20 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tilespad._support.errors import TilespadError, located, unknown
-from tilespad._support.schema import Finite, Integer, Table, checked, lowered_keys, one_or_more
+from tilespad._support.schema import (
+    Finite,
+    Integer,
+    Table,
+    checked,
+    lowered,
+    lowered_keys,
+    one_or_more,
+)
 from tilespad.accel.dtypes import FLOATS
 from tilespad.accel.hardware import DType
 from tilespad.accel.presets import overlaid
 from tilespad.ops.catalog import operator_named
+from tilespad.ops.definition import DEFINED
 from tilespad.sim import arrays
 from tilespad.sim.arrays import Source
 from tilespad.sim.graph import Graph
@@ -72,8 +81,10 @@ def scenario_graph(
             graph.add_tensor(name, source, constant=entry.constant)
     for position, table in enumerate(scenario.ops):
         name = op_name(table)
-        with located(f"op {name!r}" if name else f"ops.{position}"):
-            _add_op(graph, lowered_keys(table), scenario.schedule)
+        table = lowered_keys(table)
+        kind = f" ({known})" if (known := str(lowered(table.get("op")))) in DEFINED else ""
+        with located((f"op {name!r}" if name else f"ops.{position}") + kind):
+            _add_op(graph, table, scenario.schedule)
 
     consumed = graph.consumed()
     for name in inputs.keys() - scenario.tensors.keys() - consumed:

@@ -50,7 +50,7 @@ class Grid:
 
     def tile(self, index: int) -> Shape:
         """The tile at a flat index."""
-        position = np.unravel_index(index, self.shape)
+        position = [int(n) for n in np.unravel_index(index, self.shape)]
         return tuple(
             choices[position[min(loop, len(position) - 1)]]
             for loop, choices in enumerate(self._choices)

@@ -114,13 +114,13 @@ def span(axis: Axis, extents: Sequence[int]) -> int:
     """How many positions along the axis a tile reaches over."""
     if axis.window is None:
         return extents[axis.loop]
-    return _window_span(axis.window, extents[axis.loop], extents[axis.window.tap_loop])
+    return window_span(axis.window, extents[axis.loop], extents[axis.window.tap_loop])
 
 
 def clip(window: Window, first: int, extent: int, first_tap: int, taps: int) -> Clip:
     """The positions outside the tensor, for a tile that starts at `first` and `first_tap`."""
     start = first * window.step + first_tap * window.dilation - window.padding
-    length = _window_span(window, extent, taps)
+    length = window_span(window, extent, taps)
     before = min(max(0, -start), length)
     return before, min(max(0, start + length - window.size), length - before)
 
@@ -131,7 +131,8 @@ def extents_along(size: int, tile: int) -> tuple[tuple[int, int], ...]:
     return tuple(pair for pair in ((tile, full), (rest, 1)) if all(pair))
 
 
-def _window_span(window: Window, extent: int, taps: int) -> int:
+def window_span(window: Window, extent: int, taps: int) -> int:
+    """How many positions `extent` windows of `taps` reach over."""
     return (extent - 1) * window.step + (taps - 1) * window.dilation + 1
 
 
@@ -147,7 +148,7 @@ def window_extents(
         first = 0
         while first < size:
             extent = min(tile, size - first)
-            length = _window_span(window, extent, taken)
+            length = window_span(window, extent, taken)
             outside = sum(clip(window, first, extent, first_tap, taken))
             alike = 1
             if not outside and extent == tile:  # so are its neighbours, up to the far edge

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_OUTPUT_SHAPES = 6000
 _LEAST_DEPTH = 32  # thinner chunks would save a little traffic at the price of very many steps
-_MOST_COUNTED_EXACTLY = 200
+_MOST_COUNTED_EXACTLY = 1000
 _SEARCHED_OUTPUT_SHAPES = 1500
 _SHORTLIST = 12
 
@@ -58,18 +58,29 @@ def least_traffic(
     distinct = [(operand, grid.distinct_bytes(operand)) for operand in tiler.streamed]
     jobs = grid.product(grid.counts, tiler.parallel)
 
+    per_core = np.ceil(jobs / tiler.hardware.cores)
+    # However much stays resident, each core loads the tiles of one of its jobs.
+    first_loads = {
+        operand: jobs
+        / grid.product(grid.counts, operand.loops.intersection(tiler.parallel))
+        / per_core
+        for operand, _ in distinct
+    }
+
     def traffic(order: Shape) -> Any:
-        # The fraction breaks ties in favour of fewer output tiles.
-        return sum(
-            size * grid.moves(operand, order, buffers) for operand, size in distinct
-        ) + jobs / (jobs + 1000)
+        """Exact for one core, and a lower bound for several."""
+        moved = sum(
+            size * np.maximum(grid.moves(operand, order, buffers), first_loads[operand])
+            for operand, size in distinct
+        )
+        return np.floor(moved) + jobs / (jobs + 1000)  # ties go to fewer output tiles
 
     best: tuple[float, Choice] | None = None
     ranked = _ranked(grid, tiler, buffers, traffic, is_candidate, allowed)
-    for one_core_bytes, choice in itertools.islice(ranked, _MOST_COUNTED_EXACTLY):
-        if best and int(one_core_bytes) >= best[0]:
+    for least_bytes, choice in itertools.islice(ranked, _MOST_COUNTED_EXACTLY):
+        if best and int(least_bytes) >= best[0]:
             break
-        moved = traffic_on_cores(tiler, choice) if tiler.hardware.cores > 1 else int(one_core_bytes)
+        moved = traffic_on_cores(tiler, choice) if tiler.hardware.cores > 1 else int(least_bytes)
         if best is None or moved < best[0]:
             best = moved, choice
     return best and best[1]._replace(tile=tiler.deepened(best[1].tile, allowed))

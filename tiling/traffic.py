@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tilespad.accel.dtypes import BYTES, Array
-from tilespad.tiling.operands import Operand, clip, span
+from tilespad.tiling.operands import Operand, clip, window_span
 from tilespad.tiling.plan import Choice, tile_counts
 from tilespad.tiling.tiler import Tiler
 
@@ -56,8 +56,7 @@ def _job_bytes(tiler: Tiler, choice: Choice, operand: Operand, index: dict[int, 
         if window := axis.window:
             extents = [
                 sum(
-                    span(axis, {axis.loop: extent, window.tap_loop: taps})
-                    - sum(clip(window, first, extent, tap, taps))  # type: ignore[arg-type]
+                    window_span(window, extent, taps) - sum(clip(window, first, extent, tap, taps))
                     for tap, taps in pieces(window.tap_loop)
                 )
                 for first, extent in pieces(axis.loop)

@@ -67,4 +67,5 @@ def test_components_and_ops_add_up():
     total = components.pop("total")
     assert total == pytest.approx(sum(components.values()))
     for name, pj in components.items():
-        assert 0 < pj == pytest.approx(sum(op["energy_pj"][name] for op in result["ops"]))
+        assert pj == pytest.approx(sum(op["energy_pj"][name] for op in result["ops"]))
+        assert (pj > 0) == (name != "matrix")

@@ -123,8 +123,9 @@ def smaug_cases():
             yield case, case.get("input_shape") or case["input_shapes"]["inputs"], case["params"]
 
 
-def test_smaugs_cases_and_its_failures():
-    for case, shape, params in smaug_cases():
+@pytest.mark.parametrize("part", range(4))
+def test_smaugs_cases_and_its_failures(part):
+    for case, shape, params in list(smaug_cases())[part::4]:
         x, settings = normal(shape), {"hardware.scratchpad.bytes": case["spad_bytes"]}
         if case["op"] == "inner_product":
             w = normal((shape[1], params["num_outputs"]), seed=1, scale=shape[1] ** -0.5)

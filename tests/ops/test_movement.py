@@ -41,12 +41,7 @@ def test_concat_undoes_a_split(data, x):
     "interface",
     [
         "dma",
-        pytest.param(
-            "acp",
-            marks=pytest.mark.xfail(
-                raises=ZeroDivisionError, reason="the L2 model divides by an input's size"
-            ),
-        ),
+        "acp",
     ],
 )
 def test_an_empty_input_can_be_joined_and_padded(interface):
