@@ -7,7 +7,7 @@ import numpy as np
 
 from tilespad._support.errors import TilespadError
 from tilespad._support.schema import Finite, Keyword, Number
-from tilespad.accel.dtypes import NUMBERS, Array
+from tilespad.accel.dtypes import FLOATS, NUMBERS, Array
 from tilespad.ops.approximations import erfc_tail, exact_erfc, with_sign_of
 from tilespad.ops.definition import elementwise
 from tilespad.ops.exponentials import expm1
@@ -15,10 +15,12 @@ from tilespad.ops.values import Value
 
 _GELU_SCALE = math.sqrt(2 / math.pi)
 _GELU_CUBIC = 0.044715
+_FARTHEST_FOOT = 16  # adding less than this to an fp16 number cannot overflow
 
 
 def _exact_relu(x: Array, slope: float) -> Array:
-    return np.where(x < 0, slope * x if slope else 0, x)
+    factor = slope if x.dtype.kind == "f" else np.uint64(int(slope) % 2**64).astype(x.dtype)
+    return np.where(x < 0, factor * x if slope else 0, x)
 
 
 def _exact_elu(x: Array, alpha: float, scale: float = 1) -> Array:
@@ -38,6 +40,10 @@ def _exact_gelu(x: Array, approximate: str) -> Array:
 @elementwise(_exact_relu, NUMBERS)
 def relu(x: Value, *, slope: Finite = 0) -> Value:
     """max(x, 0). With a slope, slope * x below zero."""
+    if slope % 1 and x.dtype not in FLOATS:
+        raise TilespadError(
+            f"slope = {slope:g} should be whole for {x.dtype}; cast to a float first"
+        )
     return (x < 0).where(x * slope, x) if slope else x.maximum(0)
 
 
@@ -107,6 +113,8 @@ def softplus(x: Value) -> Value:
 @elementwise(lambda x, alpha, beta: np.clip(alpha * x + beta, 0, 1))
 def hard_sigmoid(x: Value, *, alpha: Finite = 0.2, beta: Finite = 0.5) -> Value:
     """alpha * x + beta, clamped to [0, 1]."""
+    if abs(beta) < _FARTHEST_FOOT * abs(alpha):
+        return ((x + beta / alpha) * alpha).clamp(0, 1)  # the sum is exact where it is small
     return (x * alpha + beta).clamp(0, 1)
 
 

@@ -39,8 +39,8 @@ def erfc_tail(x: Value, *, x_scale: float = 1, scale: float = 1) -> Value:
 
 
 def with_sign_of(x: Value, magnitude: Value) -> Value:
-    """Extend a function of |x| to an odd one."""
-    return (x < 0).where(-magnitude, magnitude)
+    """Extend a function of |x| that stays below |x| to an odd one. A select would miss -0."""
+    return x.minimum(magnitude).maximum(-magnitude)
 
 
 def has_sign_bit(x: Value) -> Value:

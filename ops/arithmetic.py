@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tilespad.accel.dtypes import ALL, FLOATS, NUMBERS, Array
+from tilespad.accel.dtypes import ALL, FLOATS, NUMBERS, Array, float64_rounded_to_odd
 from tilespad.accel.hardware import DType
 from tilespad.ops.definition import elementwise
 from tilespad.ops.values import Value
@@ -78,7 +78,7 @@ def neg(x: Value) -> Value:
 @elementwise(np.sign, NUMBERS)
 def sign(x: Value) -> Value:
     """-1, 0 or 1; NaN stays NaN."""
-    return (x > 0).where(1, (x < 0).where(-1, x))
+    return (x > 0).where(1, (x < 0).where(-1, abs(x)))  # -0 gives 0, as in NumPy
 
 
 @elementwise(lambda x: np.floor(x) if x.dtype.kind == "f" else x, NUMBERS)
@@ -93,7 +93,13 @@ def ceil(x: Value) -> Value:
     return x.ceil() if x.dtype in FLOATS else x
 
 
-@elementwise(lambda x, to: x.astype(np.float64) if to in FLOATS else x, ALL, result=lambda to: to)
+def _exact_cast(x: Array, to: str) -> Array:
+    if to == "float64":
+        return x.astype(np.float64)
+    return float64_rounded_to_odd(x) if to in FLOATS else x
+
+
+@elementwise(_exact_cast, ALL, result=lambda to: to)
 def cast(x: Value, *, to: DType) -> Value:
     """Convert to the type `to`. Integers wrap; floats truncate and saturate into them, NaN as 0."""
     return x.to(to)

@@ -25,7 +25,7 @@ def expm1(x: Value) -> Value:
     """e^x - 1, accurate near 0."""
     u = x.exp()
     # Near 0 the subtraction exposes u's rounding error, which x - log(u) measures.
-    return (abs(x) < 1).where(u - 1 + u * (x - u.log()), u - 1)
+    return (abs(x) < 1).where(u * (x - u.log()), 0) - (1 - u)
 
 
 @elementwise(np.log)
@@ -62,19 +62,24 @@ def scaled_exp(x: Value, *, base: Finite = -1, scale: Finite = 1, shift: Finite 
     return _affine(x, scale * log_base, shift * log_base).exp()
 
 
-@elementwise(
-    lambda x, exponent, scale, shift: np.power(scale * x + shift if shift else scale * x, exponent)
-)
+def _exact_power(x: Array, exponent: float, scale: float, shift: float) -> Array:
+    base = np.asarray(scale * x + shift if shift else scale * x)
+    return np.sqrt(base) if exponent == 0.5 else _exact_pow(base, np.array(exponent))
+
+
+@elementwise(_exact_power)
 def power(x: Value, *, exponent: Finite = 1, scale: Finite = 1, shift: Finite = 0) -> Value:
-    """(scale * x + shift)^exponent. A negative base takes a whole exponent."""
+    """(scale * x + shift)^exponent. A negative base takes a whole exponent; 0.5 means sqrt."""
     if exponent == 0:
         return constant_like(x, 1)
     if exponent == 0.5:
         return _affine(x, scale, shift).sqrt()
     base = _affine(x if exponent in (1, 2) else widened(x), scale, shift)
     if exponent % 1:
-        # Minus infinity is the one negative base that a fraction takes.
-        return ((base == -math.inf).where(math.inf, base).log() * exponent).exp()
+        # Minus infinity is the one negative base that a fraction takes. The base itself stays out
+        # of the select, which some chips narrow.
+        least = (base == -math.inf).where(math.inf, -math.inf)
+        return (base.maximum(least).log() * exponent).exp()
     if abs(exponent) > _MOST_MULTIPLIED:
         magnitude = (abs(base).log() * exponent).exp()
         return has_sign_bit(base).where(-magnitude, magnitude) if exponent % 2 else magnitude
@@ -86,7 +91,8 @@ def power(x: Value, *, exponent: Finite = 1, scale: Finite = 1, shift: Finite = 
 
 def _exact_pow(x: Array, y: Array) -> Array:
     if x.dtype.kind == "f":
-        return np.asarray(np.power(x, y))
+        # NumPy may take a lone 0.5 for a square root, which differs at minus infinity.
+        return np.asarray(np.power(np.where((y == 0.5) & np.isneginf(x), np.inf, x), y))
     whole = np.power(x.astype(np.int64), np.abs(y.astype(np.int64)))
     return np.asarray(np.where((y < 0) & (np.abs(x) != 1), 0, whole))
 

@@ -5,7 +5,7 @@ A rule gets a primitive's operands, and gives None if it does not apply to their
 
 from collections.abc import Iterable
 
-from tilespad.accel.dtypes import BYTES, FLOATS, INTEGERS
+from tilespad.accel.dtypes import FLOATS, INTEGERS, lowest_and_highest
 from tilespad.ops.values import Rule, Value, constant_like, primitive
 
 _LEAST_NORMAL = 2.0**-126
@@ -20,8 +20,10 @@ def _integer_divide(a: Value, b: Value) -> Value | None:
     dtype = a.dtype
     if dtype not in INTEGERS:
         return None
-    signed = "int32" if BYTES[dtype] < 4 or dtype == "int32" else "int64"
     estimate = a.to("float32") / b.to("float32")
+    if dtype.startswith("u"):
+        return (b == 0).where(0, _corrected_unsigned(estimate.floor().to(dtype), a, b))
+    signed = "int64" if dtype == "int64" else "int32"
     quotient = (estimate.minimum(0).ceil() + estimate.maximum(0).floor()).to(signed)
     a, b = a.to(signed), b.to(signed)
     # Rounding leaves the quotient one short (41 / 41 by a reciprocal gives 0) or one too far.
@@ -30,6 +32,12 @@ def _integer_divide(a: Value, b: Value) -> Value | None:
     outward = ((a < 0) == (b < 0)).where(constant_like(a, 1), -1)
     correction = (remainder < 0).where(-outward, (-remainder <= -abs(b)).where(outward, 0))
     return (b == 0).where(0, quotient + correction).to(dtype)
+
+
+def _corrected_unsigned(quotient: Value, a: Value, b: Value) -> Value:
+    remainder = a - quotient * b  # a negative one wraps to near the top of the range
+    too_far = (remainder > lowest_and_highest(a.dtype)[1] // 4 * 3) & (quotient > 0)
+    return too_far.where(quotient - 1, (remainder >= b).where(quotient + 1, quotient))
 
 
 def _less(a: Value, b: Value) -> Value | None:

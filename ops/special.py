@@ -6,7 +6,7 @@ import numpy as np
 
 from tilespad.ops.approximations import erfc_tail, exact_erf, has_sign_bit, polynomial, with_sign_of
 from tilespad.ops.definition import elementwise
-from tilespad.ops.values import Value, constant_like, widened
+from tilespad.ops.values import Value, primitive, widened
 
 # Least-squares fits of f(x) / x in x^2, at Chebyshev nodes. Both errors are below 1e-7.
 _ERF_LIMIT = 0.75
@@ -32,34 +32,36 @@ def erf(x: Value) -> Value:
     return (abs(x) < _ERF_LIMIT).where(near_zero, with_sign_of(x, 1 - erfc_tail(x)))
 
 
-def _first_quadrant(slope: Value, is_steep: Value) -> Value:
-    """The angle for a slope of at most 1, measured from the other axis if `is_steep`."""
-    angle = slope * polynomial(slope * slope, _ATAN)
-    return is_steep.where(math.pi / 2 - angle, angle)
+def _shallow_angle(slope: Value) -> Value:
+    """The angle for a slope of at most 1."""
+    return slope * polynomial(slope * slope, _ATAN)
 
 
 @elementwise(np.arctan)
 def atan(x: Value) -> Value:
     """The inverse tangent."""
     size = abs(x)
-    return with_sign_of(x, _first_quadrant(size.minimum(size.reciprocal()), size > 1))
+    angle = _shallow_angle(size.minimum(size.reciprocal()))
+    return with_sign_of(x, (size > 1).where(math.pi / 2 - angle, angle))
 
 
 @elementwise(np.arctan2)
 def atan2(y: Value, x: Value) -> Value:
     """The angle of the point (x, y), in every quadrant and on the axes; computed in fp32."""
+    # Only small whole numbers go through selects, which some chips narrow to fp16.
     rise, run = abs(y), abs(x)
-    # Equal sizes include 0 / 0 and infinity / infinity.
-    diagonal = (rise > 0).where(constant_like(rise, 1), 0)
-    slope = widened(rise.minimum(run)) / widened(rise.maximum(run))
-    angle = _first_quadrant((rise == run).where(diagonal, slope), rise > run)
-    angle = has_sign_bit(x).where(math.pi - angle, angle)
-    return has_sign_bit(y).where(-angle, angle)
+    low, high = widened(rise.minimum(run)), widened(rise.maximum(run))
+    on_diagonal = (rise == run) & (rise > 0)
+    # The maximum replaces the NaN of 0 / 0 and infinity / infinity; the sum restores an input's.
+    slope = primitive("max_number", low / high, on_diagonal) + low.minimum(0)
+    is_steep, is_left = rise > run, has_sign_bit(x)
+    axis = widened(is_steep.where(1, is_left.where(2, 0))) * (math.pi / 2)
+    angle = axis + _shallow_angle(slope) * (is_steep == is_left).where(1, -1)
+    return angle * has_sign_bit(y).where(-1, 1)
 
 
 @elementwise(np.arctanh)
 def atanh(x: Value) -> Value:
     """The inverse hyperbolic tangent: a series below |x| = 0.5, and logarithms above."""
-    size = abs(x)
-    logarithms = ((1 + size).log() - (1 - size).log()) * 0.5
-    return with_sign_of(x, (size < 0.5).where(size * polynomial(size * size, _ATANH), logarithms))
+    logarithms = ((1 + x).log() - (1 - x).log()) * 0.5  # odd to the last bit, as is the series
+    return (abs(x) < 0.5).where(x * polynomial(x * x, _ATANH), logarithms)
