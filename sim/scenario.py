@@ -41,6 +41,7 @@ class Scenario(Table):
     tensors: dict[str, Any] = Field(default_factory=dict)
     ops: list[dict[str, Any]] = Field(default_factory=list)
     outputs: _Names | None = None
+    sweep: Any = None  # read by sweeps alone
 
 
 class _TensorEntry(Table):
@@ -96,6 +97,12 @@ def scenario_graph(
         listed = [graph.tensor(name).name for name in scenario.outputs or ()]
     graph.outputs = listed or [name for name in produced if name not in consumed]
     return graph
+
+
+def tensor_files(scenario: Scenario, folder: Path, inputs: Mapping[str, Source]) -> list[Path]:
+    """The .npy files that the tensors of a checked scenario come from."""
+    tables = (lowered_keys(t) for name, t in scenario.tensors.items() if name not in inputs)
+    return [folder / table["file"] for table in tables if table.get("file") is not None]
 
 
 def _source(name: str, entry: _TensorEntry, folder: Path) -> Source:

@@ -1,11 +1,14 @@
 """Dotted paths into a scenario, such as `schedule.tile` or `ops.y.alpha`."""
 
+import re
+import tomllib
 from collections.abc import Mapping
 from typing import Any
 
 from tilespad._support.errors import TilespadError, located, unknown
 from tilespad._support.schema import lowered, plain
 
+SHAPE = re.compile(r"\d{1,20}(\s*x\s*\d{1,20})+", re.IGNORECASE)
 _ROOTS = ("hardware", "schedule", "tensors", "ops", "outputs")
 
 
@@ -14,6 +17,18 @@ def apply_settings(document: dict[str, Any], settings: Mapping[str, Any]) -> Non
     for path, value in sorted(settings.items(), key=lambda item: str(item[0]).count(".")):
         with located(f"setting {path!r}"):
             _set(document, str(path).strip().split("."), plain(value))
+
+
+def parsed_value(text: str) -> Any:
+    """A TOML value, a shape such as 8x128, or else the text itself."""
+    if SHAPE.fullmatch(text):
+        return [int(size) for size in text.lower().split("x")]
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (ValueError, RecursionError):
+        return text
 
 
 def op_name(entry: Any) -> Any:

@@ -15,7 +15,7 @@ from tilespad.accel.presets import DEFAULT, PRESETS, resolve_hardware
 from tilespad.sim import arrays
 from tilespad.sim.arrays import Source
 from tilespad.sim.graph import Graph
-from tilespad.sim.scenario import Scenario, scenario_graph
+from tilespad.sim.scenario import Scenario, scenario_graph, tensor_files
 from tilespad.sim.settings import apply_settings
 from tilespad.tiling.schedule import Schedule
 
@@ -48,17 +48,21 @@ class Workload:
     hardware: Hardware
     hardware_name: str
     schedule: Schedule
+    # Every file that it is read from. A resumed sweep notices a change in these alone.
+    files: tuple[Path, ...]
 
 
 def open_workload(request: Request) -> Workload:
     """Read and check everything but the tensors' data."""
     path = workload_path(request.workload)
-    origin = os.fspath(request.workload) if path else "scenario"
-    document = read_toml(path) if path else request.workload
+    origin = origin_of(request.workload)
+    document = scenario_tables(request)
+    assert document is not None
+    document.pop("sweep", None)
     folder = path.parent if path else Path()
     inputs = {str(name): _input_source(name, data) for name, data in request.inputs.items()}
     with located(origin):
-        document = lowered_keys(plain(document))
+        document = plain(document)
         settings = dict(request.settings)
         if request.hardware is not None:
             document["hardware"] = plain(request.hardware)
@@ -69,11 +73,42 @@ def open_workload(request: Request) -> Workload:
             map(lowered, settings)
         )
         description = DEFAULT if scenario.hardware is None else scenario.hardware
-        hardware = resolve_hardware(description, Path() if is_callers else folder)
+        hardware_folder = Path() if is_callers else folder
+        hardware = resolve_hardware(description, hardware_folder)
         graph = scenario_graph(scenario, folder, inputs, plain(request.shapes))
         _check_interface_names(graph)
     name = path.stem if path else "scenario"
-    return Workload(name, origin, graph, hardware, _base_name(description), scenario.schedule)
+    files = (
+        *([path] if path else []),
+        *_hardware_files(description, hardware_folder),
+        *tensor_files(scenario, folder, inputs),
+        *(Path(data) for data in request.inputs.values() if isinstance(data, str | os.PathLike)),
+    )
+    base = _base_name(description)
+    return Workload(name, origin, graph, hardware, base, scenario.schedule, files)
+
+
+def scenario_tables(request: Request) -> dict[str, Any] | None:
+    """A scenario's top level, unchecked. A workload that is no scenario should give None."""
+    path = workload_path(request.workload)
+    document = read_toml(path) if path else request.workload
+    with located(origin_of(request.workload)):
+        return lowered_keys(document)
+
+
+def sweep_table(request: Request) -> dict[str, Any]:
+    """The workload's [sweep] table; empty if it has none."""
+    table = (scenario_tables(request) or {}).get("sweep", {})
+    if not isinstance(table, Mapping):
+        raise TilespadError(
+            f"{origin_of(request.workload)}: sweep: should be a table of keys, not {quoted(table)}"
+        )
+    return dict(table)
+
+
+def origin_of(workload: Any) -> str:
+    """How messages refer to a workload."""
+    return str(os.fspath(workload)) if workload_path(workload) else "scenario"
 
 
 def workload_path(workload: Any) -> Path | None:
@@ -96,6 +131,18 @@ def _input_source(name: str, data: Any) -> Source:
     with located(f"input {name!r}"):
         is_path = isinstance(data, str | os.PathLike)
         return arrays.from_file(Path(data)) if is_path else arrays.from_array(data)
+
+
+def _hardware_files(description: Any, folder: Path) -> list[Path]:
+    """The chain of bases behind a description that is known to resolve."""
+    if isinstance(description, Mapping):
+        return _hardware_files(lowered_keys(description).get("base", DEFAULT), folder)
+    if lowered(description) in PRESETS:
+        return []
+    path = folder / description
+    table = lowered_keys(read_toml(path))
+    inner = table["hardware"] if set(table) == {"hardware"} else table
+    return [path, *_hardware_files(inner, path.parent)]
 
 
 def _base_name(description: Any) -> str:

@@ -9,9 +9,9 @@ from tilespad._support.errors import TilespadError
 from tilespad._support.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from tilespad._api import Result, load, operator, run
+    from tilespad._api import Result, Sweep, load, operator, run, sweep
 
-__all__ = ["Result", "TilespadError", "__version__", "load", "operator", "run"]
+__all__ = ["Result", "Sweep", "TilespadError", "__version__", "load", "operator", "run", "sweep"]
 
 
 def __getattr__(name: str) -> Any:

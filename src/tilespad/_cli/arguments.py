@@ -1,14 +1,10 @@
 """From the flags' text to a request."""
 
-import re
-import tomllib
 from argparse import Namespace
-from typing import Any
 
 from tilespad._support.errors import TilespadError, quoted
+from tilespad.sim.settings import parsed_value
 from tilespad.sim.workload import Request
-
-_SHAPE = re.compile(r"\d{1,20}(\s*x\s*\d{1,20})+", re.IGNORECASE)
 
 
 def request_from(arguments: Namespace) -> Request:
@@ -35,15 +31,3 @@ def pairs(texts: list[str], flag: str, example: str) -> dict[str, str]:
             )
         found[name.strip()] = value.strip()
     return found
-
-
-def parsed_value(text: str) -> Any:
-    """A TOML value, a shape such as 8x128, or else the text itself."""
-    if _SHAPE.fullmatch(text):
-        return [int(size) for size in text.lower().split("x")]
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        return text

@@ -30,6 +30,8 @@ def build_parser() -> ArgumentParser:
     )
     run.add_argument("--report", type=Path, metavar="DIR", help="draw the figures into DIR")
 
+    _add_sweep(command("sweep", "run a grid of settings: the best point and the Pareto front"))
+
     _add_workload(command("explain", "show tile plans, scratchpad maps, programs and commands"))
 
     validate = command("validate", "compare the DMA model with tables of measured cycles")
@@ -55,6 +57,34 @@ def build_parser() -> ArgumentParser:
     listing.add_argument("name", nargs="?", help="print this one in full")
     _add_plugin(listing)
     return parser
+
+
+def _add_sweep(parser: ArgumentParser) -> None:
+    _add_workload(parser)
+    add = parser.add_argument
+    add(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="PATH=V1,V2,...",
+        help="values, or ranges A:B:STEP and A:B:x2 (the [sweep] table, or tiles and buffers)",
+    )
+    add("--objective", metavar="NAME", help="cycles (the default), energy or energy-delay")
+    add(
+        "--limit",
+        action="append",
+        default=[],
+        metavar="NAME=MOST",
+        help="what the best point may not exceed, as in scratchpad_bytes=96KiB",
+    )
+    add("--values", action="store_true", help="compute the values too, and their error")
+    add("--no-accuracy", action="store_true", help="skip the float64 comparison")
+    add("--jobs", type=int, metavar="N", help="how many processes (every core)")
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    add("--resume", type=Path, metavar="DIR", help="keep finished points in DIR, and reuse them")
+    _add_json(parser)
+    add("--csv", type=Path, metavar="FILE", help="save one row for each point")
+    add("--report", type=Path, metavar="DIR", help="draw the figures into DIR")
 
 
 def _add_workload(parser: ArgumentParser) -> None:

@@ -1,0 +1,57 @@
+"""How a sweep's settings and goal are written, in its tables and its figures."""
+
+import json
+from typing import Any
+
+from tilespad._support.sweeps import OBJECTIVES
+from tilespad.reports.sweep_records import scalar
+from tilespad.reports.wording import Document, energy_text, printable, scaled
+
+OBJECTIVE_NAMES = {"cycles": "cycles", "energy": "energy", "energy-delay": "energy x delay"}
+SCRATCHPAD_NAMES = {"scratchpad_bytes": "scratchpad", "scratchpad_peak_bytes": "scratchpad used"}
+
+
+def value_text(key: str, value: Any) -> str:
+    """Exact, and as --set would take it."""
+    if type(value) is int and "bytes" in key.rpartition(".")[2].lower():
+        for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
+            if value and value % size == 0:
+                return f"{value // size} {unit}"
+    value = scalar(value)
+    return printable(value if isinstance(value, str) else json.dumps(value))
+
+
+def short_keys(sweep: Document) -> dict[str, str]:
+    """Each varied key without `schedule.` or `hardware.`, where that leaves it distinct."""
+    short = {k: k.removeprefix("schedule.").removeprefix("hardware.") for k in sweep["vary"]}
+    return short if len(set(short.values())) == len(short) else {key: key for key in short}
+
+
+def settings_text(sweep: Document, settings: Document) -> str:
+    """Some or all of a point's settings."""
+    names = short_keys(sweep)
+    return ", ".join(f"{names[key]} = {value_text(key, value)}" for key, value in settings.items())
+
+
+def limits_text(sweep: Document) -> str:
+    """The limits, as a phrase."""
+    return " and ".join(f"{k} <= {value_text(k, most)}" for k, most in sweep["limits"].items())
+
+
+def objective_text(sweep: Document, point: Document) -> str:
+    """A point's objective, to three digits."""
+    value = OBJECTIVES[sweep["objective"]](point)
+    if sweep["objective"] == "energy-delay":
+        return f"{value * 1e-12:.3g} J s"
+    if sweep["objective"] == "energy":
+        return energy_text(value)
+    return scaled(value, ("", "k", "M", "G", "T")).strip()
+
+
+def ranked(sweep: Document, points: list[Document]) -> list[Document]:
+    """The feasible ones: the best, then those within the limits, each by the objective."""
+    objective = OBJECTIVES[sweep["objective"]]
+    return sorted(
+        (point for point in points if "cycles" in point),
+        key=lambda point: (not point["within_limits"], objective(point), point != sweep["best"]),
+    )
