@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tilespad.tiling.contraction import ContractionTiler
 
 _MOST_OUTPUT_SHAPES = 6000
-_LEAST_DEPTH = 32  # thinner chunks would save a little traffic at the price of very many steps
+_LEAST_DEPTH = 32  # of a chunk of the reduced loops
 _MOST_COUNTED_EXACTLY = 1000
 _SEARCHED_OUTPUT_SHAPES = 1500
 _SHORTLIST = 12
@@ -51,9 +51,7 @@ def least_traffic(
         )
     else:
         is_candidate = grid.may_fit(tiler.layouts, buffers)
-    loops = tiler.matrix_loops
-    m, n, k = (grid.product(grid.extents, group) for group in (loops.m, loops.n, tiler.reduced))
-    is_candidate = is_candidate & (~grid.is_cut | (k >= np.minimum(np.minimum(m, n), _LEAST_DEPTH)))
+    is_candidate = is_candidate & _is_no_sliver(grid, tiler)
 
     distinct = [(operand, grid.distinct_bytes(operand)) for operand in tiler.streamed]
     jobs = grid.product(grid.counts, tiler.parallel)
@@ -84,6 +82,21 @@ def least_traffic(
         if best is None or moved < best[0]:
             best = moved, choice
     return best and best[1]._replace(tile=tiler.deepened(best[1].tile, allowed))
+
+
+def _is_no_sliver(grid: Grid, tiler: ContractionTiler) -> Any:
+    """A tile that is thin one way and long another saves few bytes, and wastes the matrix unit.
+
+    The rule is relative to the tile's own size, so that tiny scratchpads still have candidates.
+    """
+    loops = tiler.matrix_loops
+    m, n, k = (grid.product(grid.extents, group) for group in (loops.m, loops.n, tiler.reduced))
+    allowed = ~grid.is_cut | (k >= np.minimum(np.minimum(m, n), _LEAST_DEPTH))
+    least = np.minimum(np.floor(np.sqrt(m * n)), tiler.alignment)
+    for group in (loops.m, loops.n, (tiler.lane_loop,)):
+        whole = math.prod(tiler.loops[loop] for loop in group)
+        allowed = allowed & (grid.product(grid.extents, group) >= np.minimum(least, whole))
+    return allowed
 
 
 class ShapeSpace:
