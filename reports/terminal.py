@@ -10,6 +10,7 @@ from tilespad.reports.wording import (
     PHASES,
     Document,
     energy_text,
+    flags_text,
     shape_text,
     share_text,
     shortened,
@@ -60,7 +61,25 @@ def print_result(console: Console, result: Document) -> None:
     _print_placements(console, result)
     _print_search(console, result)
     _print_reasons(console, result["ops"])
+    for note in result.get("notes", ()):
+        say(console, f"Note: {note}")
     say(console, result["bottleneck_reason"], "bold")
+    if "advice" in result:
+        _print_advice(console, result["advice"])
+
+
+def _print_advice(console: Console, advice: list[Document]) -> None:
+    say(console)
+    say(
+        console,
+        "What would help most, each simulated alone:"
+        if advice
+        else "No change that was tried saves 1%.",
+    )
+    for entry in advice:
+        say(
+            console, f"{entry['speedup']:6.2f}x  {entry['change']}: {flags_text(entry['settings'])}"
+        )
 
 
 def _phase_cells(cycles: Document) -> list[str]:

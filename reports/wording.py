@@ -1,5 +1,6 @@
 """How numbers and users' text are written, in every kind of report."""
 
+import json
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -60,6 +61,14 @@ def share_text(part: float, whole: float) -> str:
 def shape_text(shape: Sequence[int]) -> str:
     """A shape, as on the command line."""
     return "x".join(map(str, shape)) or "scalar"
+
+
+def flags_text(settings: Document) -> str:
+    """Settings as they are typed on the command line."""
+    return " ".join(
+        f"--set {path}={value if isinstance(value, str) else json.dumps(value)}"
+        for path, value in settings.items()
+    )
 
 
 def title_of(result: Document) -> str:

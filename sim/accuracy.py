@@ -78,7 +78,8 @@ def _chunks(elements: int) -> Iterator[slice]:
     return (slice(start, start + _CHUNK_ELEMENTS) for start in range(0, elements, _CHUNK_ELEMENTS))
 
 
-def _is_pointwise(group: Group) -> bool:
+def is_pointwise(group: Group) -> bool:
+    """Whether the group can be judged a piece at a time."""
     tensors = group.inputs + group.lowering.outputs
     same_shape = all(tensor.shape == tensors[-1].shape for tensor in tensors)
     return same_shape and all(node.operator.is_elementwise for node in group.nodes)
@@ -86,7 +87,7 @@ def _is_pointwise(group: Group) -> bool:
 
 def _parts(group: Group, values: Mapping[str, Array]) -> Iterator[Mapping[str, Array]]:
     """The group's tensors, in independent pieces where it has any, to spare float64 copies."""
-    if not _is_pointwise(group):
+    if not is_pointwise(group):
         yield values
         return
     flat = {t.name: values[t.name].reshape(-1) for t in group.inputs + group.lowering.outputs}
@@ -97,7 +98,7 @@ def _parts(group: Group, values: Mapping[str, Array]) -> Iterator[Mapping[str, A
 def _by_distinct_input(group: Group, values: Mapping[str, Array]) -> Accuracy | None:
     """For one 16-bit input: see that equal inputs gave equal outputs, then judge each pair once."""
     tensors = group.inputs + group.lowering.outputs
-    if len(tensors) != 2 or not _is_pointwise(group):
+    if len(tensors) != 2 or not is_pointwise(group):
         return None
     x, y = (values[tensor.name].reshape(-1) for tensor in tensors)
     if x.itemsize != 2 or y.itemsize != 2 or x.size < 2 * _UNSEEN:

@@ -19,8 +19,9 @@ _COMMANDS_SHOWN = 12
 def explanation(workload: Workload) -> Iterator[str]:
     """Every group in turn."""
     planner = Planner(workload.hardware)
-    groups = planned_groups(workload, planner, Options())
+    groups = planned_groups(workload, planner, Options(values=False))
     yield f"{workload.name} on {workload.hardware_name}"
+    yield from (f"Note: {note}" for note in workload.notes)
     for group in groups:
         yield ""
         yield from _heading(group)

@@ -1,12 +1,13 @@
 """Runs a workload's groups one after another on the machine."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilespad._support.errors import located
+from tilespad._support import limits
+from tilespad._support.errors import TilespadError, located
 from tilespad.accel.dtypes import NUMPY, Array
 from tilespad.accel.machine import simulate
 from tilespad.accel.meters import Measurement, Slice
@@ -14,6 +15,7 @@ from tilespad.sim.accuracy import accuracy_of
 from tilespad.sim.fusion import fused_groups
 from tilespad.sim.graph import Graph
 from tilespad.sim.groups import Group, placed_groups
+from tilespad.sim.liveness import check_values_fit, with_dead_tensors
 from tilespad.sim.planner import Planned, Planner
 from tilespad.sim.reference import stored
 from tilespad.sim.stats import Statistics
@@ -55,10 +57,18 @@ def planned_groups(workload: Workload, planner: Planner, options: Options) -> li
     """The groups, once every one is known to have a plan: bad input is refused before the run."""
     with located(workload.origin):
         groups = fused_groups(placed_groups(workload.graph, workload.hardware), workload.graph)
+        if options.values:
+            check_values_fit(groups, workload.graph, accuracy=options.accuracy)
+        steps = 0
         for done, group in enumerate(groups):
             if options.progress:
                 options.progress("planning", done, len(groups))
-            planner.plan(group, any_names=True)
+            steps += sum(plan.steps for plan in planner.plan(group, any_names=True).plans)
+        if options.trace and steps > limits.TRACED_STEPS:
+            raise TilespadError(
+                f"{steps:,} tile steps are past the limit of {limits.TRACED_STEPS:,} for a trace; "
+                "drop --trace, or use larger tiles or smaller tensors"
+            )
     return groups
 
 
@@ -70,7 +80,7 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
     values = _Values(graph)
     measured: dict[Hashable, tuple[Planned, Measurement]] = {}
     slices = []
-    for done, (group, dead) in enumerate(_with_dead_tensors(groups, graph)):
+    for done, (group, dead) in enumerate(with_dead_tensors(groups, graph)):
 
         def report(share: float, done: int = done) -> None:
             if options.progress:
@@ -108,16 +118,6 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
         if options.values
     }
     return Outcome(statistics.result(), outputs, slices)
-
-
-def _with_dead_tensors(groups: list[Group], graph: Graph) -> Iterator[tuple[Group, list[str]]]:
-    """Each group, and the tensors that nothing needs after it."""
-    last_use = {t.name: group for group in groups for t in group.inputs + group.lowering.outputs}
-    for name in graph.outputs:
-        last_use.pop(name, None)
-    for group in groups:
-        used = group.inputs + group.lowering.outputs
-        yield group, [tensor.name for tensor in used if last_use.get(tensor.name) is group]
 
 
 def _prepare(group: Group, values: _Values) -> dict[str, Array] | None:

@@ -6,7 +6,7 @@ from tilespad._support.version import FORMAT, VERSION
 from tilespad.accel.compute import UNITS
 from tilespad.accel.energy import energy_pj
 from tilespad.accel.hardware import Hardware
-from tilespad.accel.matrix import MULTIPLY_ADD
+from tilespad.accel.matrix import MULTIPLY_ADD, multiply_adds_per_cycle
 from tilespad.accel.meters import Measurement, Meter
 from tilespad.ops.patterns import Tensor
 from tilespad.sim.accuracy import Accuracy
@@ -81,12 +81,14 @@ class Statistics:
             "program": {"name": "tilespad", "version": VERSION},
             "workload": workload.name,
             **_metrics(total, workload.hardware),
+            "peaks": _peaks(workload.hardware),
             "bottleneck": unit,
             "bottleneck_reason": sentence,
             "units": {
                 name: _unit_entry(name, meter, total) for name, meter in total.meters.items()
             },
             "ops": [self._ops[node] for node in workload.graph.nodes],
+            "notes": list(workload.notes),
             "hardware_name": workload.hardware_name,
             "hardware": workload.hardware.model_dump(mode="json"),
             "schedule": workload.schedule.model_dump(mode="json"),
@@ -131,6 +133,15 @@ def _metrics(measurement: Measurement, hardware: Hardware) -> dict[str, Any]:
             "flush_cycles": events["flush_cycles"],
             **{name: events[name] for name in _LINE_COUNTERS},
         },
+    }
+
+
+def _peaks(hardware: Hardware) -> dict[str, float]:
+    """The roofs of a roofline, for all cores together and data no wider than the units."""
+    return {
+        "vector_operations_per_cycle": hardware.cores * hardware.vector.lanes,
+        "multiply_adds_per_cycle": hardware.cores * multiply_adds_per_cycle(hardware.matrix),
+        "dram_bytes_per_cycle": hardware.dram_bytes_per_cycle,
     }
 
 

@@ -31,6 +31,8 @@ def build_parser() -> ArgumentParser:
     run.add_argument("--report", type=Path, metavar="DIR", help="draw the figures into DIR")
 
     _add_sweep(command("sweep", "run a grid of settings: the best point and the Pareto front"))
+    run.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
+    run.add_argument("--advise", action="store_true", help="simulate changes, and list the best")
 
     _add_workload(command("explain", "show tile plans, scratchpad maps, programs and commands"))
 

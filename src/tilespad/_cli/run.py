@@ -13,6 +13,8 @@ from tilespad._support.errors import TilespadError
 from tilespad.accel.dtypes import Array
 from tilespad.reports.console import plain_console
 from tilespad.reports.terminal import print_result
+from tilespad.reports.trace import trace_bytes
+from tilespad.sim.advice import advice_for
 from tilespad.sim.runner import Options, run_workload
 from tilespad.sim.workload import open_workload
 
@@ -21,11 +23,17 @@ def execute(arguments: Namespace) -> None:
     """Simulate, then write what the flags ask for."""
     if arguments.save_outputs and arguments.timing_only:
         raise TilespadError("--timing-only computes no outputs to save; drop it or --save-outputs")
-    destinations = Destinations(arguments.json, arguments.save_outputs, folder=arguments.report)
-    workload = open_workload(request_from(arguments))
+    destinations = Destinations(
+        arguments.json, arguments.save_outputs, arguments.trace, folder=arguments.report
+    )
+    request = request_from(arguments)
+    workload = open_workload(request)
     with progress_display() as progress:
-        options = Options(not arguments.timing_only, not arguments.no_accuracy, progress=progress)
-        result, outputs, _ = run_workload(workload, options)
+        is_traced = arguments.trace is not None
+        options = Options(not arguments.timing_only, not arguments.no_accuracy, is_traced, progress)
+        result, outputs, slices = run_workload(workload, options)
+        if arguments.advise:
+            result["advice"] = advice_for(request, result, progress)
 
     def report() -> dict[str, bytes]:
         from tilespad.reports.folder import report_files
@@ -33,6 +41,7 @@ def execute(arguments: Namespace) -> None:
         return report_files(result)
 
     destinations.add(arguments.save_outputs, lambda: _npz_bytes(outputs))
+    destinations.add(arguments.trace, lambda: trace_bytes(result, slices))
     destinations.add_folder(report)
     destinations.deliver(result, lambda: print_result(plain_console(), result))
 
