@@ -52,6 +52,8 @@ def print_sweep(console: Console, sweep: Document) -> None:
         )
     if len(infeasible) > _MOST_REASONS:
         say(console, f"({len(infeasible) - _MOST_REASONS:,} more reasons are in --csv and --json.)")
+    for note in sweep.get("notes", ()):
+        say(console, f"Note: {note}")
     for entry in sweep["no_effect"]:
         say(console, entry["message"])
     _print_best(console, sweep, len(infeasible) < len(points))

@@ -11,12 +11,13 @@ from tilespad._support.errors import TilespadError, located, quoted, unknown
 from tilespad._support.schema import checked, lowered, lowered_keys, plain
 from tilespad._support.text import read_toml
 from tilespad.accel.hardware import Hardware
-from tilespad.accel.presets import DEFAULT, PRESETS, resolve_hardware
+from tilespad.accel.presets import DEFAULT, PRESETS, hardware_with_notes, scalesim
 from tilespad.sim import arrays
 from tilespad.sim.arrays import Source
 from tilespad.sim.graph import Graph
 from tilespad.sim.scenario import Scenario, scenario_graph, tensor_files
 from tilespad.sim.settings import apply_settings
+from tilespad.sim.topology.scenario import DTYPE_SETTING, is_topology, topology_scenario
 from tilespad.tiling.schedule import Schedule
 
 EXAMPLES = {path.stem: path for path in sorted(Path(examples.__file__).parent.glob("*.toml"))}
@@ -50,20 +51,22 @@ class Workload:
     schedule: Schedule
     # Every file that it is read from. A resumed sweep notices a change in these alone.
     files: tuple[Path, ...]
+    notes: tuple[str, ...] = ()  # on what the files say that the run changes or leaves out
 
 
 def open_workload(request: Request) -> Workload:
     """Read and check everything but the tensors' data."""
     path = workload_path(request.workload)
     origin = origin_of(request.workload)
-    document = scenario_tables(request)
+    document, settings, notes = scenario_tables(request), dict(request.settings), list[str]()
+    if path and is_topology(path):
+        document, notes = topology_scenario(path, settings.pop(DTYPE_SETTING, None))
     assert document is not None
     document.pop("sweep", None)
     folder = path.parent if path else Path()
     inputs = {str(name): _input_source(name, data) for name, data in request.inputs.items()}
     with located(origin):
         document = plain(document)
-        settings = dict(request.settings)
         if request.hardware is not None:
             document["hardware"] = plain(request.hardware)
         apply_settings(document, settings)
@@ -74,7 +77,7 @@ def open_workload(request: Request) -> Workload:
         )
         description = DEFAULT if scenario.hardware is None else scenario.hardware
         hardware_folder = Path() if is_callers else folder
-        hardware = resolve_hardware(description, hardware_folder)
+        hardware, hardware_notes = hardware_with_notes(description, hardware_folder)
         graph = scenario_graph(scenario, folder, inputs, plain(request.shapes))
         _check_interface_names(graph)
     name = path.stem if path else "scenario"
@@ -85,12 +88,16 @@ def open_workload(request: Request) -> Workload:
         *(Path(data) for data in request.inputs.values() if isinstance(data, str | os.PathLike)),
     )
     base = _base_name(description)
-    return Workload(name, origin, graph, hardware, base, scenario.schedule, files)
+    return Workload(
+        name, origin, graph, hardware, base, scenario.schedule, files, (*notes, *hardware_notes)
+    )
 
 
 def scenario_tables(request: Request) -> dict[str, Any] | None:
     """A scenario's top level, unchecked. A workload that is no scenario should give None."""
     path = workload_path(request.workload)
+    if path and is_topology(path):
+        return None
     document = read_toml(path) if path else request.workload
     with located(origin_of(request.workload)):
         return lowered_keys(document)
@@ -140,6 +147,8 @@ def _hardware_files(description: Any, folder: Path) -> list[Path]:
     if lowered(description) in PRESETS:
         return []
     path = folder / description
+    if path.suffix.lower() in scalesim.SUFFIXES:
+        return [path]
     table = lowered_keys(read_toml(path))
     inner = table["hardware"] if set(table) == {"hardware"} else table
     return [path, *_hardware_files(inner, path.parent)]

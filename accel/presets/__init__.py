@@ -12,6 +12,7 @@ from tilespad._support.errors import TilespadError, located, quoted, unknown
 from tilespad._support.schema import checked, lowered, lowered_keys
 from tilespad._support.text import read_toml
 from tilespad.accel.hardware import Hardware
+from tilespad.accel.presets import scalesim
 
 DEFAULT = "smv"
 PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
@@ -19,7 +20,13 @@ PRESETS = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml
 
 def resolve_hardware(description: Any, folder: Path = Path()) -> Hardware:
     """Hardware from a preset's name, a file's path, or a table. Paths start at `folder`."""
-    return checked(Hardware, _flattened(description, folder, ()), "hardware")
+    return hardware_with_notes(description, folder)[0]
+
+
+def hardware_with_notes(description: Any, folder: Path) -> tuple[Hardware, list[str]]:
+    """The hardware, and sentences on what a SCALE-Sim file among its bases could not carry over."""
+    notes: list[str] = []
+    return checked(Hardware, _flattened(description, folder, (), notes), "hardware"), notes
 
 
 def resolved_text(name: str) -> str:
@@ -61,10 +68,12 @@ def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
     return result
 
 
-def _flattened(description: Any, folder: Path, followed: tuple[Path, ...]) -> dict[str, Any]:
+def _flattened(
+    description: Any, folder: Path, followed: tuple[Path, ...], notes: list[str]
+) -> dict[str, Any]:
     if isinstance(description, Mapping):
         changes = lowered_keys(description)
-        return overlaid(_flattened(changes.pop("base", DEFAULT), folder, followed), changes)
+        return overlaid(_flattened(changes.pop("base", DEFAULT), folder, followed, notes), changes)
     if not isinstance(description, str):
         raise TilespadError(f"hardware: name a preset or a file, not {quoted(description)}")
     if lowered(description) in PRESETS:
@@ -72,7 +81,7 @@ def _flattened(description: Any, folder: Path, followed: tuple[Path, ...]) -> di
     path = folder / description
     if not path.suffix and path.name == description and not _exists(path):
         raise TilespadError("hardware: " + unknown("preset", description, PRESETS))
-    return _from_file(path, followed)
+    return _from_file(path, followed, notes)
 
 
 def _exists(path: Path) -> bool:
@@ -82,15 +91,19 @@ def _exists(path: Path) -> bool:
         return False
 
 
-def _from_file(path: Path, followed: tuple[Path, ...]) -> dict[str, Any]:
-    table = read_toml(path)
+def _from_file(path: Path, followed: tuple[Path, ...], notes: list[str]) -> dict[str, Any]:
+    if path.suffix.lower() in scalesim.SUFFIXES:
+        table, found = scalesim.read_config(path)
+        notes += found
+    else:
+        table = read_toml(path)
     if path.resolve() in followed or len(followed) > limits.NESTING:
         raise TilespadError(f"{path}: its `base` leads back to itself; end the chain in a preset")
     with located(str(path)):
         table = lowered_keys(table)
         # A scenario's [hardware] table, cut out and saved, is a hardware file too.
         description = table["hardware"] if set(table) == {"hardware"} else table
-        flat = _flattened(description, path.parent, (*followed, path.resolve()))
+        flat = _flattened(description, path.parent, (*followed, path.resolve()), notes)
         checked(Hardware, flat)
     return flat
 

@@ -4,7 +4,7 @@ import copy
 import os
 from collections import deque
 from collections.abc import Callable, Container, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -98,12 +98,23 @@ def run_sweep(request: Request, question: Question, execution: Execution) -> dic
         "program": {"name": "tilespad", "version": VERSION},
         "workload": workload.name,
         "hardware_name": workload.hardware_name if is_one_base else "several machines",
+        "notes": _notes(job, grid, workload.notes),
         "vary": grid,
         "objective": goal.objective,
         "limits": goal.limits,
         **_conclusions(grid, points, goal, overridden),
         "points": points,
     }
+
+
+def _notes(job: Job, grid: Grid, of_first_point: tuple[str, ...]) -> list[str]:
+    """Each hardware file in the grid may bring its own."""
+    notes = list(of_first_point)
+    for key in (key for key in grid if lowered(key) in ("hardware", "hardware.base")):
+        for base in grid[key]:
+            with suppress(TilespadError):  # its points are reported as infeasible
+                notes += job.opened({key: base}).notes
+    return list(dict.fromkeys(notes))
 
 
 def _rows(job: Job, grid: Grid, execution: Execution) -> list[Row]:

@@ -1,0 +1,1 @@
+"""SCALE-Sim's topology files as workloads. docs/scalesim.md describes them."""
