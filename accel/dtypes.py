@@ -2,7 +2,6 @@
 
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,19 +14,26 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
 NUMBERS = FLOATS + INTEGERS
 ALL = (*NUMBERS, "bool")
-NUMPY: dict[str, np.dtype[Any]] = {
-    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in ALL
-}
-BYTES = {name: dtype.itemsize for name, dtype in NUMPY.items()}
-
+BYTES = {name: 2 if name == "bfloat16" else np.dtype(name).itemsize for name in ALL}
 _ALIASES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+
+
+class _NumpyTypes(dict[str, np.dtype[Any]]):
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        import ml_dtypes  # only for bfloat16, since it takes longer to import than NumPy does
+
+        dtype = self[name] = np.dtype(getattr(ml_dtypes, name))
+        return dtype
+
+
+NUMPY = _NumpyTypes({name: np.dtype(name) for name in ALL if name != "bfloat16"})
 
 
 def dtype_named(name: object) -> str:
     """The type that a user's name stands for."""
     lowered = str(name).strip().lower()
     lowered = _ALIASES.get(lowered, lowered)
-    if lowered not in NUMPY:
+    if lowered not in ALL:
         raise TilespadError(unknown("type", name, ALL))
     return lowered
 

@@ -7,6 +7,7 @@ the DRAM's bandwidth is divided max-min fairly, so that no transfer gains by sta
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import simpy
@@ -58,7 +59,7 @@ class SharedMemory:
     def add(self, flow: Flow, delay_cycles: int) -> None:
         """Start `flow` after a delay."""
         if delay_cycles:
-            self._env.timeout(delay_cycles, flow).callbacks.append(self._arrive)
+            simpy.Timeout(self._env, delay_cycles, flow).callbacks.append(self._arrive)
         else:
             self._update(flow)
 
@@ -70,7 +71,8 @@ class SharedMemory:
             self._update(None)
 
     def _update(self, arriving: Flow | None) -> None:
-        elapsed, self._updated = self._env.now - self._updated, self._env.now
+        now = self._env.now
+        elapsed, self._updated = now - self._updated, now
         ended: list[Flow] = []
         if elapsed:
             for flow in self._flows:
@@ -83,36 +85,51 @@ class SharedMemory:
             self._flows.append(arriving)
         self._alarm = None
         if self._flows:
-            self._divide()
-            soonest = min([flow.remaining_cycles / flow.speed for flow in self._flows])
-            self._alarm = self._env.timeout(max(1, math.ceil(soonest - _EPSILON_CYCLES)))
+            delay_cycles = math.ceil(self._divide() - _EPSILON_CYCLES) or 1
+            self._alarm = simpy.Timeout(self._env, delay_cycles)
             self._alarm.callbacks.append(self._ring)
-        for flow in sorted(ended, key=lambda flow: flow.core):
+        if len(ended) > 1:
+            ended.sort(key=attrgetter("core"))
+        for flow in ended:
             flow.finished()
 
-    def _divide(self) -> None:
+    def _divide(self) -> float:
+        """Set every flow's speed. Gives the time until the first one ends."""
         flows = self._flows
+        demand, soonest = 0.0, math.inf
         for flow in flows:
             flow.speed = 1.0
+            demand += flow.bytes_per_cycle
+            if flow.remaining_cycles < soonest:
+                soonest = flow.remaining_cycles
         if self._shared_ports:
-            first_on_core: dict[int, Flow] = {}
-            for flow in flows:
-                other = first_on_core.setdefault(flow.core, flow)
-                if other is not flow and flow.beats_per_cycle + other.beats_per_cycle > 1:
-                    for one, rival in ((flow, other), (other, flow)):
-                        one.speed = min(
-                            1, max(0.5, 1 - rival.beats_per_cycle) / one.beats_per_cycle
-                        )
-        demands = [flow.bytes_per_cycle * flow.speed for flow in flows]
-        left = self._bytes_per_cycle
-        if sum(demands) <= left:
-            return
-        fair = left
-        for served, demand in enumerate(sorted(demands)):
-            fair = left / (len(flows) - served)
-            if demand > fair:
-                break
-            left -= demand
-        for flow, demand in zip(flows, demands, strict=True):
-            if demand > fair:
-                flow.speed *= fair / demand
+            _share_ports(flows)
+        elif demand <= self._bytes_per_cycle:
+            return soonest
+        _share_bandwidth(flows, self._bytes_per_cycle)
+        return min([flow.remaining_cycles / flow.speed for flow in flows])
+
+
+def _share_ports(flows: list[Flow]) -> None:
+    """A core's read and write each get what the other leaves of their port, and at least half."""
+    first_on_core: dict[int, Flow] = {}
+    for flow in flows:
+        other = first_on_core.setdefault(flow.core, flow)
+        if other is not flow and flow.beats_per_cycle + other.beats_per_cycle > 1:
+            for one, rival in ((flow, other), (other, flow)):
+                one.speed = min(1, max(0.5, 1 - rival.beats_per_cycle) / one.beats_per_cycle)
+
+
+def _share_bandwidth(flows: list[Flow], left: float) -> None:
+    """Modest flows get all that they ask for, and the others equal shares of the rest."""
+    demands = [flow.bytes_per_cycle * flow.speed for flow in flows]
+    fair, unserved = left, len(flows)
+    for demand in sorted(demands):
+        fair = left / unserved
+        if demand > fair:
+            break
+        left -= demand
+        unserved -= 1
+    for flow, demand in zip(flows, demands, strict=True):
+        if demand > fair:
+            flow.speed *= fair / demand

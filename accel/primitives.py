@@ -19,7 +19,7 @@ def _through_float64(function: Callable[..., Array]) -> Callable[[Array], Array]
     """NumPy's narrow transcendentals change their last bit with the CPU."""
 
     def rounded(x: Array) -> Array:
-        return converted(np.asarray(function(x.astype(np.float64))), x.dtype.name)
+        return np.asarray(function(x, dtype=np.float64), x.dtype)
 
     return rounded
 

@@ -148,7 +148,7 @@ def _checked_dtype(dtype: np.dtype[Any]) -> str:
         raise TilespadError(
             "holds pickled Python objects, which are never loaded; save a numeric array instead"
         )
-    if dtype.name not in NUMPY:
+    if dtype.name not in dtypes.ALL:
         mend = (
             "; .npy cannot hold bfloat16, so save float32 and set dtype"
             if dtype.kind == "V"
