@@ -22,8 +22,8 @@ class _NumpyTypes(dict[str, np.dtype[Any]]):
     def __missing__(self, name: str) -> np.dtype[Any]:
         import ml_dtypes  # only for bfloat16, since it takes longer to import than NumPy does
 
-        dtype = self[name] = np.dtype(getattr(ml_dtypes, name))
-        return dtype
+        self[name] = np.dtype(getattr(ml_dtypes, name))
+        return self[name]
 
 
 NUMPY = _NumpyTypes({name: np.dtype(name) for name in ALL if name != "bfloat16"})
