@@ -1,17 +1,19 @@
 """Constant folding: an op on constants is evaluated before the run, unless it would overflow."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tilespad._support.memory import check_memory
 from tilespad.accel.dtypes import FLOATS, INTEGERS, Array, lowest_and_highest
 from tilespad.ops.definition import Operator
 from tilespad.ops.patterns import Lowering, Tensor
 from tilespad.ops.tracing import as_tuple
 from tilespad.sim.arrays import Source
-from tilespad.sim.reference import exact_results, exact_values, stored
+from tilespad.sim.reference import REFERENCE_BYTES_PER_ELEMENT, exact_results, exact_values, stored
 
 
 class WouldOverflow(Exception):
@@ -40,6 +42,10 @@ def folded_sources(
             for n, t in enumerate(lowering.outputs)
         ]
 
+    elements = sum(math.prod(s.shape) for s in inputs) + sum(t.size for t in lowering.outputs)
+    check_memory(
+        REFERENCE_BYTES_PER_ELEMENT * elements, "folding it", "make one of its inputs non-constant"
+    )
     arrays = operands()
     exact = exact_results(operator, arrays, attributes, lowering.outputs)
     sources = []

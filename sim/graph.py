@@ -45,6 +45,8 @@ class Graph:
     sources: dict[str, Source] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
+    # uint8 tensors that hold the bits of a type that we lack, such as float8, and that NumPy type.
+    bit_patterns: dict[str, Any] = field(default_factory=dict)
 
     def add_tensor(self, name: str, source: Source, *, constant: bool = False) -> None:
         """Add an input or a constant."""
@@ -59,10 +61,11 @@ class Graph:
         outputs: Sequence[str],
         attributes: Mapping[str, Any],
         schedule: Schedule,
+        *,
+        may_fold: bool = True,
     ) -> Node:
         """Add an operator on tensors that already exist."""
-        if len(self.nodes) >= limits.OPS:
-            raise TilespadError(f"past the limit of {limits.OPS:,} ops; split the workload")
+        check_op_count(len(self.nodes) + 1)
         operands = tuple(self.tensor(name) for name in inputs)
         attributes = operator.checked_attributes(attributes)
         for key, (position, derive) in operator.from_data.items():
@@ -81,7 +84,7 @@ class Graph:
         node = Node(name, operator, operands, attributes, schedule, lowering.named(outputs))
         for tensor in node.outputs:
             self._define(tensor)
-        if all(tensor.constant for tensor in operands):
+        if may_fold and all(tensor.constant for tensor in operands):
             node = self._folded(node)
         self.nodes.append(node)
         return node
@@ -115,3 +118,11 @@ class Graph:
             raise TilespadError(f"the tensor {tensor.name!r} is defined twice; rename one")
         check_shape(tensor.shape)
         self.tensors[tensor.name] = tensor
+
+
+def check_op_count(count: int) -> None:
+    """Refuse a workload past the limit."""
+    if count > limits.OPS:
+        raise TilespadError(
+            f"{count:,} ops are past the limit of {limits.OPS:,}; split the workload"
+        )

@@ -6,8 +6,7 @@ from tilespad._support.memory import check_memory
 from tilespad.sim.accuracy import is_pointwise
 from tilespad.sim.graph import Graph
 from tilespad.sim.groups import Group
-
-_REFERENCE_BYTES_PER_ELEMENT = 2 * 8  # a float64 copy, and a temporary of NumPy's
+from tilespad.sim.reference import REFERENCE_BYTES_PER_ELEMENT
 
 
 def with_dead_tensors(groups: Sequence[Group], graph: Graph) -> Iterator[tuple[Group, list[str]]]:
@@ -30,7 +29,7 @@ def check_values_fit(groups: Sequence[Group], graph: Graph, *, accuracy: bool) -
                 live[tensor.name] = tensor.size_bytes
                 live_bytes += tensor.size_bytes
         tensors = group.inputs + tuple(tensor for node in group.nodes for tensor in node.outputs)
-        reference_bytes = _REFERENCE_BYTES_PER_ELEMENT * sum(tensor.size for tensor in tensors)
+        reference_bytes = REFERENCE_BYTES_PER_ELEMENT * sum(tensor.size for tensor in tensors)
         peak_bytes = max(peak_bytes, live_bytes + reference_bytes * (group.placement == "host"))
         judged_peak_bytes = max(
             judged_peak_bytes, live_bytes + reference_bytes * (not is_pointwise(group))

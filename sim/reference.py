@@ -11,6 +11,8 @@ from tilespad.ops.definition import Operator
 from tilespad.ops.patterns import Tensor
 from tilespad.ops.tracing import as_tuple
 
+REFERENCE_BYTES_PER_ELEMENT = 2 * 8  # a float64 copy, and a temporary of NumPy's
+
 
 def exact_values(values: Array) -> Array:
     """Floats as float64; other types are exact already."""

@@ -20,12 +20,15 @@ class InvariantError(RuntimeError):
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Put `place` in front of any TilespadError raised inside."""
+    """Put `place` in front of any TilespadError raised inside, and explain running out of memory."""
     try:
         yield
     except TilespadError as error:
         error.args = (f"{place}: {error}",)
         raise
+    except MemoryError:
+        mend = "use --timing-only (values=False), --no-accuracy, or smaller tensors"
+        raise TilespadError(f"{place}: ran out of memory; {mend}") from None
 
 
 def quoted(value: object) -> str:

@@ -106,7 +106,7 @@ def checked(schema: type[_T], table: Any, path: str = "") -> _T:
     except ValidationError as failure:
         # A misspelt key also shows up as a missing one; the spelling is the cause.
         error = min(failure.errors(), key=lambda found: found["type"] != "extra_forbidden")
-    key = ".".join(str(part) for part in (path, *error["loc"]) if part != "")
+    key = ".".join(str(part)[:80] for part in (path, *error["loc"]) if part != "")
     if error["type"] == "extra_forbidden":
         for part in error["loc"][:-1]:
             schema = _inner_schema(schema.model_fields[str(part)].annotation)

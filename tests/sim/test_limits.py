@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import pytest
+from helpers import scenario, timing
+
+import tilespad
+from tilespad._support import limits, memory
+
+
+def nested(depth):
+    return {"a": nested(depth - 1)} if depth else 1
+
+
+@pytest.mark.parametrize(
+    ("workload", "message"),
+    [
+        (scenario("relu", (2**41,)), "past the limit of 1,099,511,627,776 elements"),
+        (scenario("add", (2**30, 1), (2**30,)), "past the limit of 1,099,511,627,776 elements"),
+        (scenario("relu", (1,) * 17), "rank 17 is past the limit"),
+        (scenario("matmul", (2**19, 2**19), (2**19, 2**19)), "use a larger schedule.tile"),
+        ({"ops": [{}] * (limits.OPS + 1)}, "split the workload"),
+        ({"hardware": nested(40)}, "nested more than 32 deep"),
+        (scenario("relu", (8,)) | {"hardware": {"cores": 2000}}, "1024"),
+    ],
+)
+def test_input_past_a_limit_is_refused(workload, message):
+    with pytest.raises(tilespad.TilespadError, match=message):
+        timing(workload)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("#" * (limits.TEXT_FILE_BYTES + 1), "16 MiB"), ("a = " + "[" * 5000, "nested")],
+    ids=["size", "depth"],
+)
+def test_a_file_past_a_limit_is_refused(tmp_path, text, message):
+    (tmp_path / "s.toml").write_text(text)
+    with pytest.raises(tilespad.TilespadError, match=message):
+        timing(tmp_path / "s.toml")
+
+
+@pytest.mark.parametrize(
+    ("op", "size", "settings", "mend"),
+    [
+        ("relu", 2**29, {}, "--timing-only"),
+        ("softmax", 2**26, {}, "--no-accuracy"),
+        ("relu", 2**26, {"tensors.x0.constant": True}, "non-constant"),
+    ],
+)
+def test_values_that_memory_cannot_hold_are_refused(monkeypatch, op, size, settings, mend):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 2**30)
+    with pytest.raises(tilespad.TilespadError, match=f"1.0 GiB is available; .*{mend}"):
+        tilespad.run(scenario(op, (size,)), settings=settings)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's cap on address space")
+def test_a_real_cap_on_memory():
+    command = 'ulimit -v 2000000; OPENBLAS_NUM_THREADS=1 "$0" -m tilespad run activations'
+    command += " --shape features=1073741824"
+    done = subprocess.run(["bash", "-c", command, sys.executable], capture_output=True, text=True)
+    assert (done.returncode, "--timing-only" in done.stderr) == (2, True)
