@@ -21,6 +21,14 @@ def print_errors(console: Console, groups: Document) -> None:
     print_table(console, ["group", "rows", "exact", "mean error", "95% within", "worst"], rows)
 
 
+def print_calibration(console: Console, calibration: Document) -> None:
+    """Each key with its source, then the errors on the fitted and the held-out rows."""
+    rows = [[key, found["value"], found["note"]] for key, found in calibration["keys"].items()]
+    print_table(console, ["key", "value", "source"], rows, left=(0, 2))
+    errors = calibration["errors"]
+    print_errors(console, {"fitted rows": errors["fitted"], "held-out rows": errors["held_out"]})
+
+
 def validation_figure(validation: Document) -> "Figure":
     """The rows around the diagonal, and their errors."""
     from tilespad.reports.style import SERIES_COLOURS, SERIES_MARKERS, new_figure

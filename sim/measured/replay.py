@@ -1,5 +1,7 @@
 """Runs a measured row through the same tiler and units as `tilespad run`."""
 
+from functools import lru_cache
+
 from tilespad._support.errors import located
 from tilespad._support.schema import checked
 from tilespad.accel.commands import Block, Buffer, Launch, Load, Region, Stage, Store
@@ -16,7 +18,7 @@ from tilespad.tiling.tiler import Tiler
 # A table gives the index of the cycle of the last completion status. The machine counts until
 # other work may start: the next cycle after a write, and one more after a read, whose last beat
 # has yet to reach the scratchpad.
-_CYCLES_AFTER_STATUS = {"read": 2, "write": 1}
+CYCLES_AFTER_STATUS = {"read": 2, "write": 1}
 # One core, whose scratchpad never limits anything.
 _TEST_BENCH = {
     "cores": 1,
@@ -25,26 +27,35 @@ _TEST_BENCH = {
 }
 
 
+def _hardware_of(row: Measured, base: Hardware) -> Hardware:
+    """The test bench around `base`, with the row's own hardware columns laid over it."""
+    with located(row.place):
+        return checked(Hardware, overlaid(overlaid(base.model_dump(), _TEST_BENCH), row.hardware))
+
+
 def predicted_cycles(row: Measured, base: Hardware) -> int:
     """The row's `total_cycles` on `base`, with the row's own hardware columns laid over it."""
-    with located(row.place):
-        hardware = checked(
-            Hardware, overlaid(overlaid(base.model_dump(), _TEST_BENCH), row.hardware)
-        )
-    work = row.work
+    hardware, work = _hardware_of(row, base), row.work
     if isinstance(work, Transfer):
         launch, last = _transfer_launch(work), "write" if work.writing else "read"
     else:
         hardware = _with_compute_time(hardware, work)
         launch, last = _pipeline_launch(work, hardware), "write"
-    return simulate(hardware, launch).compute_cycles - _CYCLES_AFTER_STATUS[last]
+    return simulate(hardware, launch).compute_cycles - CYCLES_AFTER_STATUS[last]
+
+
+@lru_cache(maxsize=4096)
+def region_of(work: Transfer) -> Region:
+    """The bytes that a transfer moves, from its start address."""
+    # Rows that lie apart in the scratchpad stay separate descriptors, even if they touch in memory.
+    shape, pitch = (work.rows, work.row_bytes), work.row_bytes + 1
+    return Region("data", "uint8", shape, (work.stride_bytes, 1), pitch, packed=False)
 
 
 def _transfer_launch(work: Transfer) -> Launch:
-    # Rows that lie apart in the scratchpad stay separate descriptors, even if they touch in memory.
-    shape, pitch = (work.rows, work.row_bytes), work.row_bytes + 1
+    region = region_of(work)
+    shape, pitch = region.shape, work.row_bytes + 1
     buffer = Buffer("data", 0, 0, work.rows * pitch)
-    region = Region("data", "uint8", shape, (work.stride_bytes, 1), pitch, packed=False)
     kind = Store if work.writing else Load
     command = kind(region, work.start_addr_bytes, Block(buffer, shape, "uint8", pitch))
     stored = work.rows * work.row_bytes * work.writing

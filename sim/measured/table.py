@@ -1,4 +1,4 @@
-"""Reading a table of measured transfers or tile pipelines. docs/validation.md lists the columns."""
+"""Reading a table of measured transfers or tile pipelines. docs/calibration.md lists the columns."""
 
 import re
 from collections.abc import Sequence
@@ -11,11 +11,13 @@ from tilespad._support.spreadsheet import Row, read_rows, whole_number
 
 _MOST_BYTES = 2**30
 _MOST_PIECES = 2**20  # rows of a transfer, or tiles of a pipeline
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
 _DMA_COLUMNS = {
     "bus_bytes": "bus_bytes",
     "max_burst_beats": "burst_beats",
     "max_outstanding_bursts": "outstanding_bursts",
 }
+_MOST_BY_KEY = {"bus_bytes": 2**20, "burst_beats": 2**20, "outstanding_bursts": 4096}
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,10 @@ def read_measured(path: Path, *, describes_hardware: bool) -> list[Measured]:
     keys = {"total_cycles", "row_bytes", "tile_bytes"}
     start, header = next(((n, h) for n, h in enumerate(headers) if keys & set(h)), (len(rows), []))
     body = [row for row in rows[start + 1 :] if row.cells != rows[start].cells]
+    if body and not re.search(r"\d", "".join(body[0].cells)) and len(body) > 1:
+        del body[0]  # units under the header
+    if body and _SUMMARY.fullmatch(body[-1].cells[0]):
+        del body[-1]
     if not body:
         raise TilespadError(
             f"{path}: no measurements; it needs a header with the column total_cycles, and rows below"
@@ -155,7 +161,7 @@ def _pipeline(cells: _Cells) -> Pipeline:
 def _hardware(cells: _Cells, work: Transfer | Pipeline, required: bool) -> dict[str, Any]:
     def given(keys: dict[str, str]) -> dict[str, Any]:
         return {
-            key: cells.number(column)
+            key: cells.number(column, most=_MOST_BY_KEY.get(key, _MOST_BYTES))
             for column, key in keys.items()
             if required or cells.has(column)
         }

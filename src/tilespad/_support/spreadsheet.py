@@ -13,7 +13,8 @@ _DELIMITERS = ",;\t|"
 _SAMPLED_LINES = 50
 _WHOLE = re.compile(r"\+?(\d{1,19})(?:[.,]0{1,2}|\.0{4,})?")
 # 1,024 and 1 024 are plain; 1.024 could be either, and 1.000 too.
-_GROUPED = re.compile(r"\d{1,3}(?:[, '_\u202f\u2019]\d{3}){1,5}|\d{1,3}(?:\.\d{3}){2,5}")
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:(?:[, '_\u202f\u2019]\d{3}){1,5}|(?:\.\d{3}){2,5})")
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _SCIENTIFIC = re.compile(r"\d(?:\.\d{1,18})?[eE]\+?\d{1,2}")
 
 
@@ -25,7 +26,7 @@ class Row(NamedTuple):
 
 
 def read_rows(path: Path) -> list[Row]:
-    """The rows that hold anything. Lines that start with # are comments."""
+    """The rows that hold anything. Lines that start with # are comments, as are Markdown fences."""
     text = read_text(path)
     sample = [line for line in text.split("\n", 4 * _SAMPLED_LINES)[:-1] or [text] if line.strip()]
     sample = sample[:_SAMPLED_LINES]
@@ -42,7 +43,7 @@ def read_rows(path: Path) -> list[Row]:
     try:
         for raw in reader:
             cells = [cell.strip().strip("\u200b\ufeff") for cell in raw]
-            if any(cells) and not cells[0].startswith(("#", "sep=")):
+            if any(cells) and not cells[0].startswith(("#", "sep=", "```")):
                 rows.append(Row(reader.line_num, cells))
     except csv.Error as error:
         raise TilespadError(f"{path}: line {reader.line_num}: {error}; check its quotes") from None
@@ -57,4 +58,8 @@ def whole_number(cell: str) -> int:
         return int(re.sub(r"\D", "", cell))
     if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
         return int(float(cell))
+    if _AMBIGUOUS.fullmatch(cell):
+        raise TilespadError(
+            f"{quoted(cell)} could be a decimal or {cell.replace('.', '')}; write digits alone"
+        )
     raise TilespadError(f"{quoted(cell)} is not a whole number of 0 or more; write digits alone")
