@@ -1,26 +1,33 @@
 """The files of a report, by name."""
 
-from tilespad.reports.phases import phases_figure
-from tilespad.reports.style import rendered
-from tilespad.reports.sweep_cycles import cycles_figure
-from tilespad.reports.sweep_heatmap import heatmap_figure
-from tilespad.reports.sweep_layout import plotted_keys
-from tilespad.reports.sweep_tradeoffs import error_figure, pareto_figure
-from tilespad.reports.timeline import timeline_figure
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from tilespad.reports.catalog import Drawings, comparison_drawings, drawings_of
+from tilespad.reports.comparison import lettered
+from tilespad.reports.page import FORMATS, Images, comparison_page, page_of
+from tilespad.reports.style import default_style, rendered, settled
 from tilespad.reports.wording import Document
 
-
-def report_files(result: Document) -> dict[str, bytes]:
-    """The figures of one run."""
-    figures = {"phases": phases_figure, "timeline": timeline_figure}
-    return {f"{name}.png": rendered(draw(result), "png") for name, draw in figures.items()}
+_PRINT_DPI = 200
 
 
-def sweep_files(sweep: Document) -> dict[str, bytes]:
-    """The figures that a sweep has the data for."""
-    figures = {"cycles": cycles_figure, "pareto": pareto_figure}
-    if len(plotted_keys(sweep)) > 1:
-        figures["heatmap"] = heatmap_figure
-    if any("accuracy" in point for point in sweep["points"]):
-        figures["error"] = error_figure
-    return {f"{name}.png": rendered(draw(sweep), "png") for name, draw in figures.items()}
+def report_files(document: Document) -> dict[str, bytes]:
+    """The page and the figures of a run or a sweep."""
+    return _files(drawings_of(document), partial(page_of, document))
+
+
+def comparison_files(named: Sequence[tuple[str, Document]]) -> dict[str, bytes]:
+    """The page and the figures that compare runs with the first."""
+    runs = lettered(named)
+    return _files(comparison_drawings(runs), partial(comparison_page, runs))
+
+
+def _files(drawings: Drawings, page: Callable[[Images], str]) -> dict[str, bytes]:
+    files = {}
+    with default_style():
+        for name, draw in drawings.items():
+            figure = settled(draw())
+            files |= {f"{name}.{kind}": rendered(figure, kind, _PRINT_DPI) for kind in FORMATS}
+    html = page({name: files[f"{name}.svg"] for name in drawings})
+    return {"index.html": html.encode(), **files}

@@ -1,9 +1,5 @@
 """A sweep as terminal tables, with the answer last."""
 
-import json
-import shlex
-from typing import Any
-
 from rich.console import Console
 
 from tilespad._support.sweeps import METRICS
@@ -13,6 +9,7 @@ from tilespad.reports.sweep_wording import (
     SCRATCHPAD_NAMES,
     limits_text,
     objective_text,
+    point_flags,
     ranked,
     settings_text,
     short_keys,
@@ -98,17 +95,4 @@ def _print_best(console: Console, sweep: Document, is_any_feasible: bool) -> Non
     if sweep["objective"] == "energy-delay":
         reached += f", {objective_text(sweep, best)}"
     say(console, f"Best for {OBJECTIVE_NAMES[sweep['objective']]}{within}: {reached}, at", "bold")
-    say(console, "  " + " ".join(_flag(*item) for item in best["settings"].items()))
-
-
-def _flag(key: str, value: Any) -> str:
-    text = _toml(value) if isinstance(value, list | dict) else value_text(key, value)
-    return "--set " + shlex.quote(f"{key}={text.replace(' ', '') if type(value) is int else text}")
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
+    say(console, "  " + point_flags(best["settings"]))

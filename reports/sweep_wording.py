@@ -1,6 +1,7 @@
 """How a sweep's settings and goal are written, in its tables and its figures."""
 
 import json
+import shlex
 from typing import Any
 
 from tilespad._support.sweeps import OBJECTIVES
@@ -55,3 +56,30 @@ def ranked(sweep: Document, points: list[Document]) -> list[Document]:
         (point for point in points if "cycles" in point),
         key=lambda point: (not point["within_limits"], objective(point), point != sweep["best"]),
     )
+
+
+def answer_text(sweep: Document) -> str:
+    """The best point's settings, and what it is best for."""
+    within = f" with {limits_text(sweep)}" if sweep["limits"] else ""
+    if best := sweep["best"]:
+        goal = OBJECTIVE_NAMES[sweep["objective"]]
+        return f"Best for {goal}{within}: {settings_text(sweep, best['settings'])}"
+    return f"No point is feasible{within}"
+
+
+def point_flags(settings: Document) -> str:
+    """The flags that run a point again, quoted for a shell."""
+    return " ".join(_flag(*item) for item in settings.items())
+
+
+def _flag(key: str, value: Any) -> str:
+    text = _toml(value) if isinstance(value, list | dict) else value_text(key, value)
+    return "--set " + shlex.quote(f"{key}={text.replace(' ', '') if type(value) is int else text}")
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)

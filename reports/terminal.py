@@ -5,7 +5,7 @@ from collections import Counter
 from rich.console import Console
 
 from tilespad.reports.console import print_table, say
-from tilespad.reports.summary import by_operator, by_placement
+from tilespad.reports.summary import by_operator, by_placement, judged_ops
 from tilespad.reports.wording import (
     PHASES,
     Document,
@@ -42,7 +42,7 @@ def print_result(console: Console, result: Document) -> None:
         say(console)
         say(console, f"The {len(ops)} costliest of {len(result['ops']):,} ops:")
     _print_ops(console, ops, result)
-    _print_accuracy(console, result["ops"])
+    _print_accuracy(console, judged_ops(result))
     _print_units(console, result)
     say(console)
     traffic, energy = result["traffic_bytes"], dict(result["energy_pj"])
@@ -138,8 +138,7 @@ def _print_ops(console: Console, ops: list[Document], result: Document) -> None:
     )
 
 
-def _print_accuracy(console: Console, ops: list[Document]) -> None:
-    judged = [op for op in ops if "accuracy" in op and op["placement"] in ("accelerator", "host")]
+def _print_accuracy(console: Console, judged: list[Document]) -> None:
     if len(judged) > _MOST_OPS:
         judged.sort(
             key=lambda op: (

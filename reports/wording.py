@@ -5,16 +5,24 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
+from tilespad._support import structure
+
 Document = dict[str, Any]  # a saved result, or a part of one
 
-PHASES = ("tensor_prep", "compute", "finalization")
+PHASES = structure.PHASES
+_UNPRINTABLE = ("Cc", "Cs", "Cf", "Zl", "Zp")
+_NOT_IN_XML = "\ufffe\uffff"
 
 
 def printable(text: object) -> str:
     """Text as typed, with control characters spelt out so that they cannot act."""
+    if (typed := str(text)).isprintable():
+        return typed
     return "".join(
-        ascii(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs", "Cf", "Zl", "Zp") else char
-        for char in str(text)
+        ascii(char)[1:-1]
+        if unicodedata.category(char) in _UNPRINTABLE or char in _NOT_IN_XML
+        else char
+        for char in typed
     )
 
 
@@ -52,10 +60,30 @@ def energy_text(picojoules: float) -> str:
     return scaled(picojoules, ("pJ", "nJ", "uJ", "mJ", "J"))
 
 
+def micro(quantity: str) -> str:
+    """A time or an energy with its proper prefix, for pages and figures; terminals keep to ASCII."""
+    return quantity.replace(" u", " \u00b5")
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 op" and "2 ops"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def speedup_text(speedup: float) -> str:
+    """Never rounded to zero."""
+    return (f"{speedup:,.2f}" if speedup >= 0.1 else f"{speedup:.2g}") + "\u00d7"
+
+
+def nonfinite_count(accuracy: Document) -> int:
+    """The elements that are NaN or infinite and should not be, or the other way round."""
+    return sum(accuracy[key] for key in ("new_nans", "new_infs", "lost_nonfinite"))
+
+
 def share_text(part: float, whole: float) -> str:
-    """A percentage that never rounds something to nothing."""
+    """A percentage that never rounds something to nothing, or a part to the whole."""
     share = part / whole if whole else 0
-    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def shape_text(shape: Sequence[int]) -> str:

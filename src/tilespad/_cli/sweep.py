@@ -32,9 +32,9 @@ def execute(arguments: Namespace) -> None:
     document = _swept(arguments, question)
 
     def report() -> dict[str, bytes]:
-        from tilespad.reports.folder import sweep_files
+        from tilespad.reports.folder import report_files
 
-        return sweep_files(document)
+        return report_files(document)
 
     destinations.add(arguments.csv, lambda: csv_bytes(document))
     destinations.add_folder(report)

@@ -58,6 +58,14 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
                 draft.unlink()
 
 
+def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
+    """As `write_files`, for files by name in a folder that need not exist yet."""
+    for name in files:
+        if (folder / name).is_dir():
+            check_writable(folder / name)
+    write_files({folder / name: data for name, data in files.items()})
+
+
 def _is_stream(path: Path) -> bool:
     """A device or a pipe, which a rename would destroy."""
     return path.exists() and not path.is_file() and not path.is_dir()

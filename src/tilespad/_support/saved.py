@@ -6,11 +6,9 @@ from typing import Any
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError
+from tilespad._support.structure import check_result, check_sweep
 from tilespad._support.text import read_text
 from tilespad._support.version import FORMAT
-
-_RUN_KEYS = ("cycles", "traffic_bytes", "bottleneck", "units", "ops", "hardware", "timeline")
-_SWEEP_KEYS = ("best", "vary", "objective", "limits", "pareto_over", "no_effect")
 
 
 def json_bytes(document: dict[str, Any]) -> bytes:
@@ -46,27 +44,20 @@ def read_saved(path: Path) -> dict[str, Any]:
             f"{path}: has format {version}, newer than the {FORMAT} that this version reads; "
             "upgrade tilespad"
         )
-    for key in _SWEEP_KEYS if is_sweep(document) else _RUN_KEYS:
-        if key not in document:
-            raise TilespadError(
-                f"{path}: not a tilespad result: `{key}` is missing; make one with --json"
-            )
-    if is_sweep(document) and not _are_points(document["points"]):
-        raise TilespadError(f"{path}: its `points` are damaged; save the sweep again with --json")
+    program = document.get("program")
+    if not isinstance(program, dict) or program.get("name") != "tilespad":
+        raise TilespadError(
+            f"{path}: not a tilespad result: `program` does not say so; make one with --json"
+        )
+    try:
+        (check_sweep if is_sweep(document) else check_result)(document)
+    except TilespadError as error:
+        raise TilespadError(
+            f"{path}: damaged, or not a run or a sweep: {error}; save it again with --json"
+        ) from None
     return dict(document)
 
 
 def is_sweep(document: dict[str, Any]) -> bool:
     """Whether a saved document is a sweep rather than one run's result."""
     return "points" in document
-
-
-def _are_points(points: Any) -> bool:
-    def is_point(point: Any) -> bool:
-        return (
-            isinstance(point, dict)
-            and isinstance(point.get("settings"), dict)
-            and (isinstance(point.get("cycles"), dict) or "infeasible" in point)
-        )
-
-    return isinstance(points, list) and bool(points) and all(map(is_point, points))

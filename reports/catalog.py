@@ -1,0 +1,62 @@
+"""Which figures a run, a sweep or a comparison has the data for, by name."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from matplotlib.figure import Figure
+
+from tilespad._support.saved import is_sweep
+from tilespad.reports.accuracy import accuracy_figure
+from tilespad.reports.comparison import Run
+from tilespad.reports.comparison_figures import comparable_ops, speedups_figure, totals_figure
+from tilespad.reports.energy import energy_figure
+from tilespad.reports.occupancy import occupancy_figure
+from tilespad.reports.phases import MOST_BARS, phases_figure, types_figure
+from tilespad.reports.roofline import roofline_figure, roofline_ops
+from tilespad.reports.stalls import stalls_figure
+from tilespad.reports.summary import judged_ops
+from tilespad.reports.sweep_cycles import cycles_figure
+from tilespad.reports.sweep_heatmap import heatmap_figure
+from tilespad.reports.sweep_layout import plotted_keys
+from tilespad.reports.sweep_tradeoffs import error_figure, pareto_figure
+from tilespad.reports.timeline import timeline_figure
+from tilespad.reports.wording import Document
+
+Drawings = dict[str, Callable[[], Figure]]
+
+
+def drawings_of(document: Document) -> Drawings:
+    """For a run or a sweep. Nothing is drawn until it is called for."""
+    figures = _sweep_figures(document) if is_sweep(document) else _run_figures(document)
+    return {name: partial(draw, document) for name, draw, has_data in figures if has_data}
+
+
+def comparison_drawings(runs: Sequence[Run]) -> Drawings:
+    """As `drawings_of`."""
+    drawings: Drawings = {"phases": partial(totals_figure, runs)}
+    if comparable_ops(runs):
+        drawings["speedups"] = partial(speedups_figure, runs)
+    return drawings
+
+
+def _run_figures(result: Document) -> list[tuple[str, Callable[[Document], Figure], object]]:
+    cycles = result["cycles"]["total"]
+    return [
+        ("phases", phases_figure, True),
+        ("types", types_figure, cycles and len(result["ops"]) > MOST_BARS),
+        ("timeline", timeline_figure, True),
+        ("stalls", stalls_figure, cycles),
+        ("roofline", roofline_figure, roofline_ops(result)),
+        ("scratchpad", occupancy_figure, result["scratchpad_peak_bytes"]),
+        ("energy", energy_figure, result["energy_pj"]["total"]),
+        ("error", accuracy_figure, judged_ops(result)),
+    ]
+
+
+def _sweep_figures(sweep: Document) -> list[tuple[str, Callable[[Document], Figure], object]]:
+    return [
+        ("cycles", cycles_figure, True),
+        ("heatmap", heatmap_figure, len(plotted_keys(sweep)) > 1),
+        ("pareto", pareto_figure, True),
+        ("error", error_figure, any("accuracy" in point for point in sweep["points"])),
+    ]

@@ -1,0 +1,96 @@
+"""Fills the templates. Every value is escaped, and figures go in as images, which run nothing."""
+
+import base64
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from tilespad._support.saved import is_sweep
+from tilespad.reports import sweep_wording, wording
+from tilespad.reports.catalog import drawings_of
+from tilespad.reports.comparison import Run, speedup
+from tilespad.reports.comparison_tables import comparison_notes, comparison_tables
+from tilespad.reports.run_tables import run_tables
+from tilespad.reports.style import PHASE_COLOURS, default_style, rendered, settled
+from tilespad.reports.summary import by_placement, judged_ops
+from tilespad.reports.sweep_tables import points_table
+from tilespad.reports.wording import Document, nonfinite_count, printable
+
+FORMATS = ("png", "svg", "pdf")
+Images = dict[str, bytes]  # SVG files by their figures' names
+_TEMPLATES = Path(__file__).parent / "templates"
+
+
+def page_of(document: Document, images: Images) -> str:
+    """The page of a run or a sweep."""
+    if is_sweep(document):
+        return _filled("sweep.html", images, sweep=document, points=points_table(document))
+    return _filled(
+        "run.html",
+        images,
+        result=document,
+        tables=run_tables(document),
+        estimated_cycles=sum(total.estimated_cycles for total in by_placement(document)),
+        wild_ops=sum(bool(nonfinite_count(op["accuracy"])) for op in judged_ops(document)),
+    )
+
+
+def comparison_page(runs: Sequence[Run], images: Images) -> str:
+    """The page of several runs."""
+    shown = min(range(1, len(runs)), key=lambda index: runs[index].result["time_seconds"])
+    cycles = (runs[index].result["cycles"]["total"] for index in (0, shown))
+    return _filled(
+        "comparison.html",
+        images,
+        runs=runs,
+        rival=runs[shown],
+        speedup=speedup(runs, shown, *cycles),
+        notes=comparison_notes(runs),
+        tables=comparison_tables(runs),
+    )
+
+
+def notebook_html(document: Document) -> str:
+    """The answer and one figure, with no script and no style that could leak into the notebook."""
+    drawings = drawings_of(document)
+    name = "types" if "types" in drawings else next(iter(drawings))
+    with default_style():
+        image = rendered(settled(drawings[name]()), "svg")
+    return _filled("notebook.html", {name: image}, document=document, names=list(drawings))
+
+
+def _filled(template: str, images: Images, **values: Any) -> str:
+    sources = {
+        name: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+        for name, svg in images.items()
+    }
+    return _environment().get_template(template).render(images=sources, **values)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    script = (_TEMPLATES / "sort.js").read_text(encoding="utf-8")
+    environment.filters["grouped"] = "{:,}".format
+    environment.globals.update(
+        words=wording,
+        sweep_words=sweep_wording,
+        formats=FORMATS,
+        phase_colours=PHASE_COLOURS,
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
+    return environment
