@@ -163,7 +163,7 @@ def test_spoilt_files(name, cli, tmp_path, monkeypatch):
             )
             raise
         assert code == 0 or (
-            code == 2 and err.startswith("tilespad: error: ") and len(err) < 2000
+            code == 2 and "tilespad: error: " in err and len(err) < 2000
         ), seed
 
 

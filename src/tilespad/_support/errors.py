@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 _MOST_CHOICES_LISTED = 16
 _MOST_QUOTED_CHARACTERS = 80
+_MOST_PLACE_CHARACTERS = 500
 
 
 class TilespadError(Exception):
@@ -21,6 +22,8 @@ class InvariantError(RuntimeError):
 @contextmanager
 def located(place: str) -> Iterator[None]:
     """Put `place` in front of any TilespadError raised inside, and explain running out of memory."""
+    if len(place) > _MOST_PLACE_CHARACTERS:
+        place = place[:_MOST_PLACE_CHARACTERS] + "..."
     try:
         yield
     except TilespadError as error:
