@@ -66,7 +66,7 @@ def heatmap_figure(sweep: Document) -> Figure:
         if point == sweep["best"]:
             frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, color=BEST_MARK["color"], lw=2)
             axes.add_patch(frame).set_clip_on(False)
-            axes.plot(x + 0.5 * is_labelled, y + 0.5 * is_labelled, label="best", **BEST_MARK)
+            axes.plot(x - 0.4 * is_labelled, y + 0.25 * is_labelled, label="best", **BEST_MARK)
     size = 6 if is_labelled else 2
     if missing := [cell for cell in cells if cell not in shown]:
         axes.plot(*zip(*missing, strict=True), label="infeasible", ms=size, **INFEASIBLE_MARK)

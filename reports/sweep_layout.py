@@ -71,6 +71,7 @@ def add_legend(figure: Figure) -> None:
         for axes in figure.axes
         for handle, text in zip(*axes.get_legend_handles_labels(), strict=True)
     }
+    handles = dict(sorted(handles.items(), key=lambda item: item[0] in ("infeasible", "best")))
     if handles:
         figure.legend(
             handles.values(), handles, loc="outside lower center", ncols=len(handles), frameon=False

@@ -25,8 +25,11 @@ def pareto_figure(sweep: Document) -> Figure:
     figure = new_figure(4.4)
     left, right = figure.subplots(1, 2, sharey=True)
     scratchpad = sweep["pareto_over"][2]
-    _scatter(left, sweep, METRICS[scratchpad], f"{SCRATCHPAD_NAMES[scratchpad]} (bytes)")
-    _scatter(right, sweep, lambda point: point["energy_pj"]["total"] * 1e-12, "energy (joules)")
+    _scatter(left, sweep, METRICS[scratchpad], SCRATCHPAD_NAMES[scratchpad])
+    _scatter(right, sweep, lambda point: point["energy_pj"]["total"] * 1e-12, "energy")
+    right.xaxis.set_major_formatter(EngFormatter("J"))
+    if right.get_xscale() == "linear":
+        right.locator_params(axis="x", nbins=5)
     sizes = sorted({point[scratchpad] for point in sweep["points"] if "cycles" in point})
     if left.get_xscale() == "log":
         left.set_xscale("log", base=2)
@@ -46,6 +49,9 @@ def error_figure(sweep: Document) -> Figure:
     axes = figure.subplots()
     _scatter(axes, sweep, METRICS["max_ulp"], "largest error of any op (ULP)", shows_front=False)
     axes.set_ylabel("cycles")
+    if axes.get_xscale() == "linear":
+        axes.set_xlim(-0.5, max(1.5, axes.get_xlim()[1]))
+        axes.locator_params(axis="x", integer=True)
     points = sorted((p for p in sweep["points"] if "cycles" in p), key=METRICS["cycles"])
     counted = ("new_nans", "new_infs", "lost_nonfinite")
     if wild := [p for p in points if any(p["accuracy"][name] for name in counted)]:
@@ -87,7 +93,7 @@ def _scatter(
             axes.plot(xs, ys, label=name, **{"marker": "o", "linestyle": "none", **style})
 
     kinds = [("dominated", False, "#aaaaaa"), ("Pareto front", True, _FRONT_COLOUR)]
-    for name, is_front, colour in kinds if shows_front else [("point", None, _FRONT_COLOUR)]:
+    for name, is_front, colour in kinds if shows_front else [("feasible", None, _FRONT_COLOUR)]:
         kind = [point for point in points if is_front in (None, point["pareto"])]
         plot([p for p in kind if p["within_limits"]], name, color=colour, ms=5)
         over = [p for p in kind if not p["within_limits"]]

@@ -42,15 +42,16 @@ def execute(arguments: Namespace) -> None:
 
 
 def _swept(arguments: Namespace, question: Question) -> dict[str, Any]:
-    finished = 0
+    finished, reused = 0, None
 
     def notify(text: str) -> None:
         print(printable(text), file=sys.stderr, flush=True)
 
     def progress(done: int, total: int) -> None:
-        nonlocal finished
-        finished = done
-        display("sweeping", done, total)
+        nonlocal finished, reused
+        finished, reused = done, done if reused is None else reused
+        # An activity of its own, so that the wait for workers is no part of the time left.
+        display("sweeping" if done > reused else "starting", done, total)
 
     execution = Execution(
         arguments.jobs, arguments.scheduler, arguments.resume, progress, notify, arguments.plugin
