@@ -24,7 +24,7 @@ def comparison_files(named: Sequence[tuple[str, Document]]) -> dict[str, bytes]:
 
 
 def _files(drawings: Drawings, page: Callable[[Images], str]) -> dict[str, bytes]:
-    files = {}
+    files: dict[str, bytes] = {}
     with default_style():
         for name, draw in drawings.items():
             figure = settled(draw())

@@ -32,8 +32,9 @@ def phases_figure(result: Document) -> Figure:
         title += f"\nThe {MOST_BARS} costliest of {len(result['ops']):,} ops: {share} of the cycles"
 
     def end(op: Document) -> str:
-        total = op["cycles"]["total"]
-        return f"{total:,}" + " (est.)" * op.get("estimated", False) if total else op["placement"]
+        if total := op["cycles"]["total"]:
+            return f"{total:,}" + (" (est.)" if op.get("estimated") else "")
+        return str(op["placement"])
 
     return stacked_phases(title, [(op_label(op), op["cycles"], end(op)) for op in ops])
 

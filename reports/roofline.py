@@ -59,8 +59,8 @@ def roofline_figure(result: Document) -> Figure:
     for op in ops:
         cycles[name_of(op)] += op["cycles"]["total"]
     names = sorted(cycles, key=lambda name: (name == _OTHERS, -cycles[name]))
-    styles: dict[str, dict[str, Any]] = {
-        name: {"color": colour, "marker": marker, "ms": 7, "ls": "none", "mec": "white", "mew": 0.6}
+    styles: dict[str, dict[str, Any]] = {  # hollow, since ops often share a spot
+        name: {"color": colour, "marker": marker, "ms": 7, "ls": "none", "mfc": "none", "mew": 1.5}
         for name, colour, marker in zip(names, SERIES_COLOURS, SERIES_MARKERS, strict=False)
     }
     figure = new_figure(4.3, title)

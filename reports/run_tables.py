@@ -18,6 +18,8 @@ from tilespad.reports.tables import (
 )
 from tilespad.reports.wording import Document, flags_text, shape_text, spoken
 
+_MOST_IN_ORDER = 20
+
 
 def run_tables(result: Document) -> dict[str, Table]:
     """By the id that each has in the page."""
@@ -78,15 +80,16 @@ def _units(result: Document) -> Table:
 
 def _ops(result: Document) -> Table:
     numbered, caption = list(enumerate(result["ops"], 1)), ""
+    is_ranked = len(numbered) > _MOST_IN_ORDER  # a network often opens with hundreds of constants
+    if is_ranked:
+        numbered.sort(key=lambda pair: -pair[1]["cycles"]["total"])
     if len(numbered) > MOST_ROWS:
         caption = f"The {MOST_ROWS:,} costliest of {len(numbered):,} ops; the JSON has all."
-        costliest = sorted(numbered, key=lambda pair: -pair[1]["cycles"]["total"])[:MOST_ROWS]
-        numbered = sorted(costliest, key=lambda pair: pair[0])
     is_judged = bool(judged_ops(result))
     headers = ["#", "name", "type", "placement", *PHASE_HEADERS, "share", "tiles", "bottleneck"]
     headers += ["moved", "energy", *["max ULP", "max abs"] * is_judged]
     rows = []
-    for number, op in numbered:
+    for number, op in numbered[:MOST_ROWS]:
         tiles, moved = op["tiles"], op["traffic_bytes"]
         into = f"into {op['fused_into']}" if "fused_into" in op else ""
         rows.append(
@@ -104,4 +107,4 @@ def _ops(result: Document) -> Table:
                 *(error_cells(op.get("accuracy")) if is_judged else ()),
             ]
         )
-    return Table(headers, rows, key=1, caption=caption)
+    return Table(headers, rows, 1, caption, headers.index(PHASE_HEADERS[-1]) if is_ranked else None)

@@ -7,7 +7,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from tilespad.reports.style import label
-from tilespad.reports.sweep_wording import OBJECTIVE_NAMES, limits_text, settings_text, value_text
+from tilespad.reports.sweep_wording import answer_text, value_text
 from tilespad.reports.wording import Document, title_of
 
 BEST_MARK: dict[str, Any] = {
@@ -52,12 +52,7 @@ def set_value_ticks(axis: Axis, key: str, values: list[Any], inches: float) -> N
 
 def set_titles(figure: Figure, sweep: Document, what: str, detail: str = "") -> None:
     """What is drawn, and below it the answer."""
-    within = f" with {limits_text(sweep)}" if sweep["limits"] else ""
-    if best := sweep["best"]:
-        goal = OBJECTIVE_NAMES[sweep["objective"]]
-        answer = f"Best for {goal}{within}: {settings_text(sweep, best['settings'])}"
-    else:
-        answer = f"No point is feasible{within}"
+    answer = answer_text(sweep)
     if len(answer) > 100:
         answer = answer.replace(": ", ":\n", 1)
     lines = [f"{what}: {title_of(sweep)}", *answer.split("\n"), detail]

@@ -35,6 +35,7 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[Cell]]
     key: int = 0
     caption: str = ""
+    descending_by: int | None = None  # the column, if the rows come sorted
 
     @property
     def numeric(self) -> list[bool]:

@@ -1,7 +1,6 @@
 """The timeline: when each unit was at work, over the whole run and over one op's first tiles."""
 
-from collections import defaultdict
-
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
 from matplotlib.colors import to_rgba
@@ -10,6 +9,7 @@ from matplotlib.patches import Patch
 from matplotlib.path import Path
 
 from tilespad.reports.style import (
+    NEUTRAL_COLOUR,
     WORK_COLOURS,
     count_up_to,
     label,
@@ -18,21 +18,28 @@ from tilespad.reports.style import (
     new_figure,
     tidy,
 )
-from tilespad.reports.wording import Document, spoken, title_of
+from tilespad.reports.wording import Document, title_of
 
 _MOST_CORES = 4
 _ROW_INCHES = 0.26
+_HOST_ROWS = {
+    "tensor_prep": "tensor prep",
+    "launch": "launch",
+    "compute": "op",
+    "finalization": "finalization",
+}
 _CORE_ROWS = {"load": "dma load", "vector": "vector", "matrix": "matrix", "store": "dma store"}
 _LEAST_NAMED_SHARE = 0.012  # of the width, for each character of an op's name
 _MOST_DIVIDERS = 40
-_SHADES = 32
+_BAR_HEIGHT = 0.76
+_PALE = 0.18
 _LEAST_PARTED_SHARE = 0.006  # of the width: a white edge would wipe out a narrower span
 Spans = list[list[int]]
-Rows = dict[str, list[tuple[str, Spans]]]
+Rows = dict[str, tuple[str, Spans]]  # each name's colour and spans
 
 
 def timeline_figure(result: Document) -> Figure:
-    """Paler stretches stand for many spans, and are busy in proportion to their colour."""
+    """A row for each kind of work, so that colours never blend where spans are merged."""
     timeline = result["timeline"]
     rows, opening = _rows(timeline["lanes"]), timeline["opening"]
     panels = [rows, _rows(opening["lanes"])] if opening else [rows]
@@ -50,51 +57,56 @@ def timeline_figure(result: Document) -> Figure:
         _part_tiles(rest[0], panels[1], opening["start"], opening["end"])
         tidy(rest[0], "", "time since its launch (cycles)")
         rest[0].set_title(f"The first tiles of {label(opening['op'], 70)}", loc="left", fontsize=10)
-    kinds = {kind for row in rows.values() for kind, _ in row}
-    names = {kind: "host op" if kind == "compute" else spoken(kind) for kind in WORK_COLOURS}
-    legend_below(
-        figure, [(Patch(color=c), names[k]) for k, c in WORK_COLOURS.items() if k in kinds]
-    )
+    if any(busy < last - first for _, spans in rows.values() for first, last, busy in spans):
+        note = "many short spans: the solid height is the share of the time at work"
+        legend_below(figure, [(Patch(color=NEUTRAL_COLOUR, alpha=_PALE, linewidth=0), note)])
     return figure
 
 
 def _rows(lanes: dict[str, Spans]) -> Rows:
-    host = [(kind, spans) for kind in WORK_COLOURS if (spans := lanes.get(f"host.{kind}"))]
-    rows: Rows = {"host": host} if host else {}
+    names = {f"host.{kind}": f"host {name}" for kind, name in _HOST_ROWS.items()}
     for core in range(_MOST_CORES):
-        for kind, name in _CORE_ROWS.items():
-            if spans := lanes.get(f"core{core}.{kind}"):
-                rows[f"core{core}.{name}"] = [(kind, spans)]
-    return rows
+        names |= {f"core{core}.{kind}": f"core{core}.{name}" for kind, name in _CORE_ROWS.items()}
+    return {
+        name: (WORK_COLOURS[lane.partition(".")[2]], spans)
+        for lane, name in names.items()
+        if (spans := lanes.get(lane))
+    }
 
 
 def _draw(axes: Axes, rows: Rows, start: int, end: int) -> None:
-    """One path for each shade, not for each span, keeps the files small and quick to write."""
-    for row, lanes in enumerate(rows.values()):
-        top, bottom = row - 0.35, row + 0.35
-        for kind, spans in lanes:
-            corners: defaultdict[int, list[tuple[float, float]]] = defaultdict(list)
-            for first, last, busy in spans:
-                a, b = float(first - start), float(last - start)
-                shade = max(1, round(_SHADES * busy / max(1, last - first)))
-                corners[shade] += [(a, top), (b, top), (b, bottom), (a, bottom), (a, top)]
-            box = [Path.MOVETO, Path.LINETO, Path.LINETO, Path.LINETO, Path.CLOSEPOLY]
-            shapes = PathCollection(
-                [Path(points, box * (len(points) // len(box))) for points in corners.values()],
-                facecolors=[to_rgba(WORK_COLOURS[kind], shade / _SHADES) for shade in corners],
-                linewidths=0,
-                snap=False,  # snapping to pixels would drop thin spans or fatten them
-            )
-            axes.add_collection(shapes, autolim=False)
+    """Two paths for each row, not one for each span, keep the files small and quick to write."""
+    for row, (colour, spans) in enumerate(rows.values()):
+        floor = row + _BAR_HEIGHT / 2
+        merged = [(a - start, b - start, 1.0) for a, b, busy in spans if busy < b - a]
+        filled = [(a - start, b - start, busy / max(1, b - a)) for a, b, busy in spans]
+        shapes = PathCollection(
+            [_boxes(merged, floor), _boxes(filled, floor)],
+            facecolors=[to_rgba(colour, _PALE), colour],
+            linewidths=0,
+            snap=False,  # snapping to pixels would drop thin spans or fatten them
+        )
+        axes.add_collection(shapes, autolim=False)
     name_rows(axes, list(rows))
     count_up_to(axes, end - start)
 
 
+def _boxes(boxes: list[tuple[int, int, float]], floor: float) -> Path:
+    corners = [
+        (x, floor - _BAR_HEIGHT * height)
+        for a, b, share in boxes
+        for x, height in ((a, 0), (b, 0), (b, share), (a, share))
+    ]
+    return Path.make_compound_path_from_polys(np.array(corners, float).reshape(-1, 4, 2))
+
+
 def _part_tiles(axes: Axes, rows: Rows, start: int, end: int) -> None:
-    for row, [(_, spans), *_] in enumerate(rows.values()):
-        least = _LEAST_PARTED_SHARE * (end - start)
+    least = _LEAST_PARTED_SHARE * (end - start)
+    for row, (_, spans) in enumerate(rows.values()):
         ends = [float(last - start) for first, last, _ in spans if last - first >= least]
-        axes.vlines(ends, row - 0.35, row + 0.35, color="white", linewidth=0.6)
+        axes.vlines(
+            ends, row - _BAR_HEIGHT / 2, row + _BAR_HEIGHT / 2, color="white", linewidth=0.6
+        )
 
 
 def _name_ops(axes: Axes, result: Document) -> None:

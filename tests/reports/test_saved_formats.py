@@ -1,0 +1,30 @@
+"""Files that earlier versions saved open whole. Add a folder for each format, and change none."""
+
+import json
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+import tilespad
+from tilespad._support.version import FORMAT
+
+FIXTURES = ROOT / "tests" / "fixtures"
+SAVED = sorted(FIXTURES.glob("format-*/*"))
+
+
+def test_every_format_has_a_result_and_a_sweep():
+    names = ("result.json", "sweep.json")
+    assert {FIXTURES / f"format-{n + 1}" / name for n in range(FORMAT) for name in names} <= {
+        *SAVED
+    }
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_saved_file_opens_and_reports(path, tmp_path):
+    saved = json.loads(path.read_text(encoding="utf-8"))
+    loaded = tilespad.load(path)
+    assert isinstance(loaded, tilespad.Sweep if "points" in saved else tilespad.Result)
+    assert loaded.to_dict() == saved
+    page = Path(loaded.report(tmp_path)).read_text(encoding="utf-8")
+    assert f'id="total">{(saved.get("best") or saved)["cycles"]["total"]:,}<' in page
