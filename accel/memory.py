@@ -13,13 +13,15 @@ from typing import Any
 import simpy
 
 from tilespad.accel.hardware import Hardware
+from tilespad.accel.unit import Alarm
 
 _EPSILON_CYCLES = 1e-6
+_FIRST: Any = 0  # as a SimPy priority: data moves before the commands of that cycle complete
 
 
-@dataclass(eq=False, slots=True)
-class Flow:
-    """The data of one transfer."""
+@dataclass(eq=False)
+class Flow(Alarm):
+    """The data of one transfer. It is also the event of its own start."""
 
     core: int
     remaining_cycles: float  # if it were alone
@@ -54,44 +56,52 @@ class SharedMemory:
         self._shared_ports = hardware.dma.port == "shared"
         self._flows: list[Flow] = []
         self._updated = 0.0
-        self._alarm: simpy.Event | None = None
+        self._is_updating = False
+        self._alarm: Alarm | None = None
+        self._alarm_cycle: float = -1
 
     def add(self, flow: Flow, delay_cycles: int) -> None:
         """Start `flow` after a delay."""
         if delay_cycles:
-            simpy.Timeout(self._env, delay_cycles, flow).callbacks.append(self._arrive)
+            flow.callbacks = [self._update]
+            self._env.schedule(flow, _FIRST, delay_cycles)
+        elif self._is_updating:  # the successor of a flow that has just ended
+            self._flows.append(flow)
         else:
             self._update(flow)
 
-    def _arrive(self, event: Any) -> None:
-        self._update(event.value)
-
-    def _ring(self, event: simpy.Event) -> None:
-        if event is self._alarm:
+    def _ring(self, alarm: simpy.Event) -> None:
+        if alarm is self._alarm:
+            self._alarm_cycle = -1
             self._update(None)
 
-    def _update(self, arriving: Flow | None) -> None:
-        now = self._env.now
-        elapsed, self._updated = now - self._updated, now
-        ended: list[Flow] = []
-        if elapsed:
-            for flow in self._flows:
-                flow.remaining_cycles -= elapsed * flow.speed
-                if flow.remaining_cycles <= _EPSILON_CYCLES:
-                    ended.append(flow)
-            for flow in ended:
-                self._flows.remove(flow)
+    def _update(self, arriving: Any) -> None:
+        now, flows = self._env.now, self._flows
+        if now != self._updated:
+            self._advance(now - self._updated)
+            self._updated = now
         if arriving is not None:
-            self._flows.append(arriving)
-        self._alarm = None
-        if self._flows:
+            flows.append(arriving)
+        if flows:
             delay_cycles = math.ceil(self._divide() - _EPSILON_CYCLES) or 1
-            self._alarm = simpy.Timeout(self._env, delay_cycles)
-            self._alarm.callbacks.append(self._ring)
+            if now + delay_cycles != self._alarm_cycle:
+                self._alarm_cycle = now + delay_cycles
+                self._alarm = Alarm(self._ring)
+                self._env.schedule(self._alarm, _FIRST, delay_cycles)
+
+    def _advance(self, elapsed_cycles: float) -> None:
+        ended = []
+        for flow in self._flows:
+            flow.remaining_cycles -= elapsed_cycles * flow.speed
+            if flow.remaining_cycles <= _EPSILON_CYCLES:
+                ended.append(flow)
         if len(ended) > 1:
             ended.sort(key=attrgetter("core"))
+        self._is_updating = True
         for flow in ended:
+            self._flows.remove(flow)
             flow.finished()
+        self._is_updating = False
 
     def _divide(self) -> float:
         """Set every flow's speed. Gives the time until the first one ends."""

@@ -14,13 +14,9 @@ import simpy
 
 from tilespad.accel.bursts import Descriptor, Pipeline
 from tilespad.accel.hardware import Hardware
+from tilespad.accel.unit import Alarm
 
 _AFTER_ALL_ELSE: Any = 2**30  # as a SimPy priority
-
-
-class _Alarm(simpy.Event):
-    _ok = True
-    _value = None
 
 
 class _Direction:
@@ -81,9 +77,7 @@ class SharedPort:
 
     def _wake(self, delay_cycles: float) -> None:
         self._is_awake = True
-        alarm = _Alarm(self._env)
-        alarm.callbacks.append(self._advance)
-        self._env.schedule(alarm, _AFTER_ALL_ELSE, delay_cycles)
+        self._env.schedule(Alarm(self._advance), _AFTER_ALL_ELSE, delay_cycles)
 
     def _advance(self, _: simpy.Event) -> None:
         self._is_awake = False

@@ -11,11 +11,19 @@ from tilespad.accel.hardware import Hardware
 from tilespad.accel.meters import Measurement, Meter, Track
 
 
-class Task(simpy.Event):
-    """A command in flight. It is also the one SimPy event of its completion."""
+class Alarm(simpy.Event):
+    """An event for `env.schedule`. Unlike a timeout, it can be given a priority."""
 
     _ok = True
     _value = None
+
+    def __init__(self, callback: Callable[[Any], None]) -> None:
+        self.callbacks = [callback]
+
+
+class Task(Alarm):
+    """A command in flight. It is also the one SimPy event of its completion."""
+
     command: Any
     unit: "Unit"
     tile: int
