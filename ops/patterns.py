@@ -97,6 +97,7 @@ class Lowering:
     only_moves: bool = False  # no element changes, so none can overflow
     is_estimated: bool = False  # not one of our operators, so its cost is a guess
     host_reason: str = ""  # why no accelerator could run it
+    host_operations: int = 0  # its arithmetic, if it has no patterns to count it from
     tables: Mapping[Tensor, Callable[[], Array]] = field(default_factory=dict)  # own constants
     check_values: Callable[..., None] | None = None  # refuses input data that has no meaning
 

@@ -29,6 +29,8 @@ class Accuracy(NamedTuple):
 
 def accuracy_of(group: Group, values: Mapping[str, Array]) -> Accuracy:
     """Compare the outputs in `values` with the reference applied to the inputs in `values`."""
+    if group.placement == "folded" and not group.inputs:  # a model's constant is its own reference
+        return Accuracy()
     with np.errstate(all="ignore"):
         by_value = _by_distinct_input(group, values)
         if by_value is not None:

@@ -79,7 +79,7 @@ class Planner:
             count = sum(instruction.op in PRIMITIVES for instruction in instructions)
             operations += math.prod(pattern.loops) * (count + 2 * (pattern.kind == "contraction"))
         if not group.lowering.patterns:
-            operations = max(tensor.size for tensor in tensors)
+            operations = group.lowering.host_operations or max(tensor.size for tensor in tensors)
         size_bytes = max(1, sum(tensor.size_bytes for tensor in tensors))
         # A copy reads and writes each byte; an op does only one of the two.
         return HostWork(size_bytes, size_bytes // 2, len(tensors), operations=max(1, operations))

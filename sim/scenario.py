@@ -25,7 +25,8 @@ from tilespad.ops.catalog import operator_named
 from tilespad.ops.definition import DEFINED
 from tilespad.sim import arrays
 from tilespad.sim.arrays import Source
-from tilespad.sim.graph import Graph
+from tilespad.sim.graph import Graph, check_op_count
+from tilespad.sim.precision import Link, Precision
 from tilespad.sim.settings import op_name
 from tilespad.tiling.schedule import Schedule
 
@@ -64,14 +65,20 @@ class _OpEntry(Table):
 
 
 def scenario_graph(
-    scenario: Scenario, folder: Path, inputs: Mapping[str, Source], shapes: Mapping[str, Any]
+    scenario: Scenario,
+    folder: Path,
+    inputs: Mapping[str, Source],
+    shapes: Mapping[str, Any],
+    dtype: str | None = None,
 ) -> Graph:
-    """The graph. `inputs` define or replace tensors, and `shapes` resize seeded ones."""
+    """The graph. `inputs` define or replace tensors, `shapes` resize seeded ones, and `dtype` is
+    the precision."""
     if not scenario.ops:
         raise TilespadError("ops: there is nothing to run; add an [[ops]] table")
+    check_op_count(len(scenario.ops))
     for name in shapes.keys() - scenario.tensors.keys():
         raise TilespadError("shapes: " + unknown("tensor", name, scenario.tensors))
-    graph = Graph()
+    graph, precision = Graph(), Precision(dtype, map(_link, scenario.ops))
     for name in {**scenario.tensors, **inputs}:
         table = scenario.tensors.get(name, {})
         if name in shapes and isinstance(table, dict):
@@ -79,13 +86,14 @@ def scenario_graph(
         entry = checked(_TensorEntry, table, f"tensors.{name}")
         with located(f"tensors.{name}"):
             source = inputs[name] if name in inputs else _source(name, entry, folder)
+            source = precision.source(name, source, constant=entry.constant)
             graph.add_tensor(name, source, constant=entry.constant)
     for position, table in enumerate(scenario.ops):
         name = op_name(table)
         table = lowered_keys(table)
         kind = f" ({known})" if (known := str(lowered(table.get("op")))) in DEFINED else ""
         with located((f"op {name!r}" if name else f"ops.{position}") + kind):
-            _add_op(graph, table, scenario.schedule)
+            _add_op(graph, table, scenario.schedule, precision)
 
     consumed = graph.consumed()
     for name in inputs.keys() - scenario.tensors.keys() - consumed:
@@ -141,7 +149,19 @@ def _reshaped(source: Source, entry: _TensorEntry) -> Source:
     )
 
 
-def _add_op(graph: Graph, table: dict[str, Any], default_schedule: Schedule) -> None:
+def _link(table: dict[str, Any]) -> Link:
+    """The op's type, inputs and outputs, from a table that is not yet checked."""
+    keys = {lowered(key): value for key, value in table.items()}
+    inputs, outputs = (
+        [str(name) for name in one_or_more(names or [])]
+        for names in (keys.get("inputs"), keys.get("outputs") or keys.get("output"))
+    )
+    return str(lowered(keys.get("op"))), inputs, outputs
+
+
+def _add_op(
+    graph: Graph, table: dict[str, Any], default_schedule: Schedule, precision: Precision
+) -> None:
     own_keys = _OpEntry.model_fields
     attributes = {key: value for key, value in table.items() if key not in own_keys}
     operator = operator_named(table["op"]) if isinstance(table.get("op"), str) else None
@@ -157,4 +177,9 @@ def _add_op(graph: Graph, table: dict[str, Any], default_schedule: Schedule) -> 
     schedule = default_schedule
     if entry.schedule:
         schedule = checked(Schedule, overlaid(schedule.model_dump(), entry.schedule), "schedule")
+    if operator.name == "cast" and len(entry.inputs) == 1:
+        to = operator.checked_attributes(attributes)["to"]
+        operator, attributes = precision.cast(graph.tensor(entry.inputs[0]).dtype, to)
+    elif operator.name == "pad" and isinstance(value := attributes.get("value"), float):
+        attributes["value"] = precision.array(outputs[0], np.array(value), constant=True).item()
     graph.add_node(entry.name or outputs[0], operator, entry.inputs, outputs, attributes, schedule)

@@ -92,6 +92,7 @@ class Statistics:
             "hardware_name": workload.hardware_name,
             "hardware": workload.hardware.model_dump(mode="json"),
             "schedule": workload.schedule.model_dump(mode="json"),
+            "precision": workload.precision,
             "timeline": self._timeline.to_dict(),
         }
 

@@ -12,9 +12,10 @@ from tilespad._support.schema import checked, lowered, lowered_keys, plain
 from tilespad._support.text import read_toml
 from tilespad.accel.hardware import Hardware
 from tilespad.accel.presets import DEFAULT, PRESETS, hardware_with_notes, scalesim
-from tilespad.sim import arrays
+from tilespad.sim import arrays, onnx_import
 from tilespad.sim.arrays import Source
 from tilespad.sim.graph import Graph
+from tilespad.sim.precision import checked_precision
 from tilespad.sim.scenario import Scenario, scenario_graph, tensor_files
 from tilespad.sim.settings import apply_settings
 from tilespad.sim.topology.scenario import DTYPE_SETTING, is_topology, topology_scenario
@@ -32,11 +33,13 @@ class Request:
     settings: Mapping[str, Any] = field(default_factory=dict)
     inputs: Mapping[str, Any] = field(default_factory=dict)
     shapes: Mapping[str, Any] = field(default_factory=dict)
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         for name in ("settings", "inputs", "shapes"):
             if not isinstance(value := getattr(self, name), Mapping):
                 raise TilespadError(f"{name}: should be a dict by name, not {quoted(value)}")
+        object.__setattr__(self, "precision", checked_precision(self.precision))
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class Workload:
     # Every file that it is read from. A resumed sweep notices a change in these alone.
     files: tuple[Path, ...]
     notes: tuple[str, ...] = ()  # on what the files say that the run changes or leaves out
+    precision: str | None = None
 
 
 def open_workload(request: Request) -> Workload:
@@ -61,10 +65,13 @@ def open_workload(request: Request) -> Workload:
     document, settings, notes = scenario_tables(request), dict(request.settings), list[str]()
     if path and is_topology(path):
         document, notes = topology_scenario(path, settings.pop(DTYPE_SETTING, None))
+    if is_model := onnx_import.is_model(request.workload):
+        document = _model_tables(settings, origin)
     assert document is not None
     document.pop("sweep", None)
     folder = path.parent if path else Path()
-    inputs = {str(name): _input_source(name, data) for name, data in request.inputs.items()}
+    given = {str(name): data for name, data in request.inputs.items()}
+    inputs = {} if is_model else {name: _input_source(name, data) for name, data in given.items()}
     with located(origin):
         document = plain(document)
         if request.hardware is not None:
@@ -78,25 +85,48 @@ def open_workload(request: Request) -> Workload:
         description = DEFAULT if scenario.hardware is None else scenario.hardware
         hardware_folder = Path() if is_callers else folder
         hardware, hardware_notes = hardware_with_notes(description, hardware_folder)
-        graph = scenario_graph(scenario, folder, inputs, plain(request.shapes))
+        shapes, precision = plain(request.shapes), request.precision
+    if is_model:
+        graph, data_files = onnx_import.imported(
+            request.workload, origin, scenario.schedule, given, shapes, precision
+        )
+    with located(origin):
+        if not is_model:
+            graph = scenario_graph(scenario, folder, inputs, shapes, precision)
+            data_files = tuple(tensor_files(scenario, folder, inputs))
+        elif scenario.outputs:
+            with located("outputs"):
+                graph.outputs = [graph.tensor(name).name for name in scenario.outputs]
         _check_interface_names(graph)
-    name = path.stem if path else "scenario"
+    name = path.stem if path else origin
     files = (
         *([path] if path else []),
         *_hardware_files(description, hardware_folder),
-        *tensor_files(scenario, folder, inputs),
+        *data_files,
         *(Path(data) for data in request.inputs.values() if isinstance(data, str | os.PathLike)),
     )
     base = _base_name(description)
+    remarks = (*notes, *hardware_notes)
     return Workload(
-        name, origin, graph, hardware, base, scenario.schedule, files, (*notes, *hardware_notes)
+        name, origin, graph, hardware, base, scenario.schedule, files, remarks, precision
     )
+
+
+def _model_tables(settings: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """A model brings its own tensors and ops, and nothing else."""
+    for key in settings:
+        if lowered(str(key).split(".")[0]) in ("tensors", "ops"):
+            raise TilespadError(
+                f"{origin}: setting {key!r}: an ONNX model takes settings for hardware, schedule "
+                "and outputs alone; change its inputs with --shape or --input"
+            )
+    return {}
 
 
 def scenario_tables(request: Request) -> dict[str, Any] | None:
     """A scenario's top level, unchecked. A workload that is no scenario should give None."""
     path = workload_path(request.workload)
-    if path and is_topology(path):
+    if (path and is_topology(path)) or onnx_import.is_model(request.workload):
         return None
     document = read_toml(path) if path else request.workload
     with located(origin_of(request.workload)):
@@ -115,7 +145,9 @@ def sweep_table(request: Request) -> dict[str, Any]:
 
 def origin_of(workload: Any) -> str:
     """How messages refer to a workload."""
-    return str(os.fspath(workload)) if workload_path(workload) else "scenario"
+    if workload_path(workload):
+        return str(os.fspath(workload))
+    return "model" if onnx_import.is_model(workload) else "scenario"
 
 
 def workload_path(workload: Any) -> Path | None:
@@ -123,8 +155,11 @@ def workload_path(workload: Any) -> Path | None:
     if isinstance(workload, Mapping):
         return None
     if not isinstance(workload, str | os.PathLike):
+        if onnx_import.is_model(workload):
+            return None
         raise TilespadError(
-            f"a workload is a path, an example's name or a dict, not {quoted(workload)}"
+            "a workload is a path, an example's name, a dict or an onnx.ModelProto, "
+            f"not {quoted(workload)}"
         )
     path = Path(workload)
     if os.path.isfile(path) or path.suffix or len(path.parts) > 1:

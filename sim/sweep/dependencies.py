@@ -11,7 +11,7 @@ import numpy as np
 
 from tilespad._support.errors import TilespadError
 from tilespad.ops.catalog import BUILT_IN
-from tilespad.ops.definition import Operator
+from tilespad.ops.definition import DEFINED, Operator
 from tilespad.sim.sweep.digests import digest, file_digest, program
 from tilespad.sim.sweep.grid import Grid, Settings, points_of, root_of
 from tilespad.sim.sweep.point import Job
@@ -57,7 +57,8 @@ class Dependencies:
         except TilespadError:
             return
         used = [node.operator for node in workload.graph.nodes]
-        operators = {op.name: op for op in used if op.name not in BUILT_IN}
+        own = [op for op in used if DEFINED.get(op.name) is op]  # not those of the ONNX import
+        operators = {op.name: op for op in own if op.name not in BUILT_IN}
         files = [path for path in workload.files if path not in EXAMPLES.values()]
         self._needs[self._group(settings)] = files, list(operators)
         self.operators |= operators

@@ -4,9 +4,10 @@ import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from tilespad._support.output import check_writable, write_files
+from tilespad._support.errors import TilespadError, unknown
+from tilespad._support.output import check_writable, write_files, write_folder
 from tilespad._support.saved import is_sweep, json_bytes, read_saved
 from tilespad.accel.dtypes import Array
 from tilespad.ops.custom import define_custom
@@ -15,11 +16,49 @@ from tilespad.sim.runner import Options, run_workload
 from tilespad.sim.sweep.driver import Execution, Question, run_sweep
 from tilespad.sim.workload import Request, open_workload
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _Kernel = TypeVar("_Kernel", bound=Callable[..., Any])
 _Path = str | os.PathLike[str]
 
 
-class Result:
+class _Reportable:
+    """What a run and a sweep can show. matplotlib and Jinja2 are imported on first use."""
+
+    _document: dict[str, Any]
+
+    def figure(self, name: str) -> "Figure":
+        """A new matplotlib figure, named as its file in a report is, such as "phases"."""
+        from tilespad.reports.catalog import drawings_of
+
+        drawings = drawings_of(self._document)
+        if not isinstance(name, str) or name not in drawings:
+            problem = unknown("figure", name, drawings)
+            raise TilespadError(f"{problem} (those that this result has the data for)")
+        return drawings[name]()
+
+    def figures(self) -> dict[str, "Figure"]:
+        """Every figure that there is data for, by name."""
+        from tilespad.reports.catalog import drawings_of
+
+        return {name: draw() for name, draw in drawings_of(self._document).items()}
+
+    def report(self, folder: _Path) -> Path:
+        """Write what `--report` does into `folder`. Gives the path of the page."""
+        from tilespad.reports.folder import report_files
+
+        check_writable(Path(folder), folder=True)
+        write_folder(Path(folder), report_files(self._document))
+        return Path(folder) / "index.html"
+
+    def _repr_html_(self) -> str:
+        from tilespad.reports.page import notebook_html
+
+        return notebook_html(self._document)
+
+
+class Result(_Reportable):
     """A finished run. `outputs` is empty if it was timing-only, or loaded from a file."""
 
     __module__ = "tilespad"
@@ -45,7 +84,7 @@ class Result:
         )
 
 
-class Sweep:
+class Sweep(_Reportable):
     """A finished sweep."""
 
     __module__ = "tilespad"
@@ -74,6 +113,11 @@ class Sweep:
         return f"<tilespad.Sweep: {len(points):,} points, {answer}>"
 
 
+def _mappings(settings: Any, inputs: Any, shapes: Any) -> tuple[Any, Any, Any]:
+    settings, inputs, shapes = ({} if m is None else m for m in (settings, inputs, shapes))
+    return settings, inputs, shapes
+
+
 def run(
     workload: Any,
     hardware: _Path | Mapping[str, Any] | None = None,
@@ -81,19 +125,20 @@ def run(
     settings: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    precision: str | None = None,
     values: bool = True,
     accuracy: bool = True,
 ) -> Result:
-    """Simulate a workload: a path, an example's name, or a dict shaped like a scenario file.
+    """Simulate a workload: a path, an example's name, a scenario as a dict, or an onnx.ModelProto.
 
     `hardware` replaces the workload's, and `settings` sets dotted paths into it. `inputs` defines
-    or replaces tensors, and `shapes` sizes generated ones. With `values=False` only the timing is
-    simulated; with `accuracy=False` outputs are not compared with a float64 reference.
+    or replaces tensors, and `shapes` sizes generated ones. `precision` converts float tensors to
+    "float16", "bfloat16" or "float32". With `values=False` only the timing is simulated; with
+    `accuracy=False` outputs are not compared with a float64 reference.
     """
-    given = (mapping if mapping is not None else {} for mapping in (settings, inputs, shapes))
-    outcome = run_workload(
-        open_workload(Request(workload, hardware, *given)), Options(values, accuracy)
-    )
+    given = _mappings(settings, inputs, shapes)
+    request = Request(workload, hardware, *given, precision)
+    outcome = run_workload(open_workload(request), Options(values, accuracy))
     return Result(outcome.result, outcome.outputs)
 
 
@@ -105,6 +150,7 @@ def sweep(
     settings: Mapping[str, Any] | None = None,
     inputs: Mapping[str, Any] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    precision: str | None = None,
     values: bool = False,
     accuracy: bool = True,
     objective: str | None = None,
@@ -124,10 +170,10 @@ def sweep(
     They are kept in the folder `resume` and reused from it. `progress(done, total)` follows them.
     The other arguments are those of `run`.
     """
-    given = (mapping if mapping is not None else {} for mapping in (settings, inputs, shapes))
+    given = _mappings(settings, inputs, shapes)
     question = Question(vary, objective, limits, values, accuracy)
     execution = Execution(jobs, scheduler, resume, progress)
-    return Sweep(run_sweep(Request(workload, hardware, *given), question, execution))
+    return Sweep(run_sweep(Request(workload, hardware, *given, precision), question, execution))
 
 
 @overload

@@ -17,6 +17,7 @@ def request_from(arguments: Namespace) -> Request:
         {path: parsed_value(text) for path, text in settings.items()},
         pairs(arguments.input, "--input", "x=x.npy"),
         {name: parsed_value(text) for name, text in shapes.items()},
+        arguments.precision,
     )
 
 

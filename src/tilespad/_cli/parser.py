@@ -28,11 +28,17 @@ def build_parser() -> ArgumentParser:
     run.add_argument(
         "--save-outputs", type=Path, metavar="FILE.npz", help="save the output tensors"
     )
-    run.add_argument("--report", type=Path, metavar="DIR", help="draw the figures into DIR")
+    run.add_argument("--report", type=Path, metavar="DIR", help="write a page and figures into DIR")
 
     _add_sweep(command("sweep", "run a grid of settings: the best point and the Pareto front"))
     run.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
     run.add_argument("--advise", action="store_true", help="simulate changes, and list the best")
+
+    report = command(
+        "report", "write a page and figures from saved JSON; several runs are compared"
+    )
+    report.add_argument("results", type=Path, nargs="+", metavar="RESULT.json")
+    report.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
 
     _add_workload(command("explain", "show tile plans, scratchpad maps, programs and commands"))
 
@@ -86,11 +92,12 @@ def _add_sweep(parser: ArgumentParser) -> None:
     add("--resume", type=Path, metavar="DIR", help="keep finished points in DIR, and reuse them")
     _add_json(parser)
     add("--csv", type=Path, metavar="FILE", help="save one row for each point")
-    add("--report", type=Path, metavar="DIR", help="draw the figures into DIR")
+    add("--report", type=Path, metavar="DIR", help="write a page and figures into DIR")
 
 
 def _add_workload(parser: ArgumentParser) -> None:
-    parser.add_argument("workload", metavar="WORKLOAD", help="a scenario file or an example's name")
+    summary = "a scenario, an ONNX model, a SCALE-Sim topology or an example's name"
+    parser.add_argument("workload", metavar="WORKLOAD", help=summary)
     parser.add_argument("--hardware", metavar="NAME|FILE", help="replace the workload's hardware")
     for flag, metavar, summary in (
         ("--set", "PATH=VALUE", "set a scenario key, as in schedule.tile=4096"),
@@ -98,6 +105,8 @@ def _add_workload(parser: ArgumentParser) -> None:
         ("--shape", "NAME=1x128", "give an input's shape without its data"),
     ):
         parser.add_argument(flag, action="append", default=[], metavar=metavar, help=summary)
+    summary = "convert float tensors to float16, bfloat16 or float32"
+    parser.add_argument("--precision", metavar="TYPE", help=summary)
     _add_plugin(parser)
 
 

@@ -1,0 +1,101 @@
+"""Reading a model, and walking through its nested graphs."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
+
+from tilespad._support.errors import TilespadError, quoted
+from tilespad._support.text import unreadable
+
+_MOST_BYTES = 2**31  # protobuf's own limit
+_MEND = "export or download it again"
+
+
+def read_model(path: Path) -> ModelProto:
+    """Parse the file, and leave external data where it is."""
+    try:
+        if path.stat().st_size > _MOST_BYTES or not path.is_file():
+            raise TilespadError(f"{path}: not an ONNX model, which is a file of at most 2 GiB")
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise unreadable(path, error) from None
+    if data.startswith(b"version https://git-lfs"):
+        raise TilespadError(f"{path}: a Git LFS pointer, not the model; run `git lfs pull`")
+    try:
+        model: ModelProto = ModelProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        raise TilespadError(f"{path}: corrupt, truncated or not an ONNX model; {_MEND}") from None
+    return model
+
+
+def checked_opsets(model: ModelProto) -> dict[str, int]:
+    """The version of each domain, once the model is seen to have what every model needs."""
+    if not model.graph.node or not model.opset_import:
+        lacking = "opset" if model.graph.node else "nodes"
+        raise TilespadError(f"corrupt, empty or not an ONNX model: it has no {lacking}; {_MEND}")
+    graph = model.graph
+    names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+    for node in graph.node:
+        names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+    for name in names:
+        if not isinstance(name, str):  # protobuf hands over bytes where they are not UTF-8
+            raise TilespadError(f"corrupt: the name {quoted(name)} is not text; {_MEND}")
+    opsets = {domain_of(entry.domain): entry.version for entry in model.opset_import}
+    if opsets.get("", 0) > (newest := onnx.defs.onnx_opset_version()):
+        raise TilespadError(
+            f"it uses opset {opsets['']}, but onnx {onnx.__version__} knows only those up to "
+            f"{newest}; upgrade onnx, or export with an older opset"
+        )
+    return opsets
+
+
+def domain_of(name: str) -> str:
+    """The standard domain has two spellings."""
+    return "" if name == "ai.onnx" else name
+
+
+def subgraphs(node: NodeProto) -> list[GraphProto]:
+    """The branches or the body of a control-flow node."""
+    return [g for a in node.attribute for g in ([a.g] if a.HasField("g") else a.graphs)]
+
+
+def nested_nodes(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
+    """The nodes, and those of their subgraphs."""
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nested_nodes(graph.node)
+
+
+def captured_names(node: NodeProto) -> list[str]:
+    """The tensors that the node's subgraphs read from outside."""
+    names = []
+    for graph in subgraphs(node):
+        own = {"", *(value.name for value in (*graph.input, *graph.initializer))}
+        for inner in graph.node:
+            names += [name for name in (*inner.input, *captured_names(inner)) if name not in own]
+            own.update(inner.output)
+        names += [value.name for value in graph.output if value.name not in own]
+    return list(dict.fromkeys(names))
+
+
+def stored_tensors(model: ModelProto) -> Iterator[TensorProto]:
+    """Every tensor that the model holds, however deep."""
+    graphs, sparse = [model.graph], []
+    attributes = [a for function in model.functions for a in function.attribute_proto]
+    bodies = (model.graph, *model.functions)
+    for node in nested_nodes(node for body in bodies for node in body.node):
+        graphs += subgraphs(node)
+        attributes += node.attribute
+    for attribute in attributes:
+        yield from [attribute.t] if attribute.HasField("t") else attribute.tensors
+        if attribute.HasField("sparse_tensor"):
+            sparse.append(attribute.sparse_tensor)
+    for graph in graphs:
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
