@@ -63,7 +63,7 @@ def roofline_figure(result: Document) -> Figure:
         name: {"color": colour, "marker": marker, "ms": 7, "ls": "none", "mfc": "none", "mew": 1.5}
         for name, colour, marker in zip(names, SERIES_COLOURS, SERIES_MARKERS, strict=False)
     }
-    figure = new_figure(4.3, title)
+    figure = new_figure(4.8, title)
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (unit, found) in zip(row, panels.items(), strict=True):
         series = {name: [op for op in found if name_of(op) == name] for name in names}

@@ -30,7 +30,7 @@ def pareto_figure(sweep: Document) -> Figure:
     right.xaxis.set_major_formatter(EngFormatter("J"))
     if right.get_xscale() == "linear":
         right.locator_params(axis="x", nbins=5)
-    sizes = sorted({point[scratchpad] for point in sweep["points"] if "cycles" in point})
+    sizes = sorted({float(point[scratchpad]) for point in sweep["points"] if "cycles" in point})
     if left.get_xscale() == "log":
         left.set_xscale("log", base=2)
     if len(sizes) <= _MOST_TICKS and all(b >= 1.4 * a for a, b in pairwise(sizes)):

@@ -31,6 +31,7 @@ _HOST_ROWS = {
 _CORE_ROWS = {"load": "dma load", "vector": "vector", "matrix": "matrix", "store": "dma store"}
 _LEAST_NAMED_SHARE = 0.012  # of the width, for each character of an op's name
 _MOST_DIVIDERS = 40
+_LEAST_LAUNCH_SHARE = 0.002  # of the run: less would leave a row that looks empty
 _BAR_HEIGHT = 0.76
 _PALE = 0.18
 _LEAST_PARTED_SHARE = 0.006  # of the width: a white edge would wipe out a narrower span
@@ -42,6 +43,9 @@ def timeline_figure(result: Document) -> Figure:
     """A row for each kind of work, so that colours never blend where spans are merged."""
     timeline = result["timeline"]
     rows, opening = _rows(timeline["lanes"]), timeline["opening"]
+    launching = sum(busy for _, _, busy in timeline["lanes"].get("host.launch", ()))
+    if launching < _LEAST_LAUNCH_SHARE * result["cycles"]["total"]:
+        rows.pop("host launch", None)
     panels = [rows, _rows(opening["lanes"])] if opening else [rows]
     heights = [len(panel) + 1 for panel in panels]
     cores = result["hardware"]["cores"]

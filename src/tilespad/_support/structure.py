@@ -151,6 +151,12 @@ def _cycles(value: Any, path: str) -> None:
         _refuse(f"{path}.total", "is not the sum of the phases")
 
 
+def _energy(value: Any, path: str) -> None:
+    _AMOUNTS(value, path)
+    if not math.isclose(2 * value["total"], sum(value.values())):
+        _refuse(f"{path}.total", "is not the sum of the components")
+
+
 def _point(value: Any, path: str) -> None:
     _TABLE(value, path)
     (_INFEASIBLE if "infeasible" in value else _FEASIBLE)(value, path)
@@ -159,6 +165,7 @@ def _point(value: Any, path: str) -> None:
 
 
 _PHASE_COUNTS = _table(_counts("total", *PHASES))
+_AMOUNTS = _table({"total": _AMOUNT}, others=_AMOUNT)
 _HEADING = {
     "program": _table({"version": _TEXT}),
     "workload": _TEXT,
@@ -169,7 +176,7 @@ _METRICS = {
     "time_seconds": _AMOUNT,
     "traffic_bytes": _table(_counts("read", "written")),
     "scratchpad_peak_bytes": _COUNT,
-    "energy_pj": _table({"total": _AMOUNT}, others=_AMOUNT),
+    "energy_pj": _energy,
 }
 _COUNTERS = _table(_counts("vector_operations", "multiply_adds", "dram_bytes"))
 _ACCURACY = _table(
