@@ -13,9 +13,17 @@ from tilespad.tiling.tiler import Tiler
 def elementwise_tiler(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> Tiler:
     """Flat, unless an operand is broadcast or the schedule gives a shape other than [1, n]."""
     tile = schedule.tile
-    shaped = isinstance(tile, tuple) and not (len(tile) == 2 and tile[0] == 1)
+    shaped = isinstance(tile, tuple) and not _is_flat(tile, pattern.loops, hardware)
     broadcast = any(access.axes != pattern.outputs[0].axes for access in pattern.inputs)
     return (Tiler if shaped or broadcast else FlatTiler)(pattern, hardware, schedule)
+
+
+def _is_flat(tile: Shape, loops: Shape, hardware: Hardware) -> bool:
+    """[1, n] is a flat piece, unless n is unaligned and so can only mean a matrix's whole row."""
+    if len(tile) != 2 or tile[0] != 1:
+        return False
+    is_row = len(loops) == 2 and loops[0] > 1 and tile[1] == loops[1]
+    return not (is_row and tile[1] % hardware.scratchpad.alignment_elements)
 
 
 class FlatTiler(Tiler):

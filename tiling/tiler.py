@@ -231,9 +231,17 @@ class Tiler:
             )
         tile = list(self.loops)
         for size, loops in zip(shape, axes, strict=True):
+            rest = size
             for loop in reversed(loops):
-                tile[loop] = min(size, self.loops[loop])
-                size = max(1, size // self.loops[loop])
+                tile[loop] = min(rest, self.loops[loop])
+                rest = max(1, rest // self.loops[loop])
+            taken = math.prod(tile[loop] for loop in loops)
+            if taken < min(size, math.prod(self.loops[loop] for loop in loops)):
+                group = self.loops[loops[-1]]
+                raise TilespadError(
+                    f"schedule.tile = {list(shape)}: {size} is not a whole number of this axis's "
+                    f"groups of {group}; use {taken} or {taken + group}"
+                )
         row = tile[self.lane_loop]
         if self.pads_rows and row % self.alignment and row < self.loops[self.lane_loop]:
             raise TilespadError(f"schedule.tile = {list(shape)}: {row} {self._unaligned(row)}")
@@ -247,14 +255,32 @@ class Tiler:
             return self.fitted(buffers)
         tile = self.sized(wanted) if isinstance(wanted, int) else self.shaped(wanted)
         if not self.fits(tile, buffers):
-            largest = self.fit(buffers)
             raise TilespadError(
                 f"schedule.tile = {wanted if isinstance(wanted, int) else list(wanted)} does not "
                 f"fit: it {self._needs(tile, buffers)}. The largest that fits is "
-                f"{round_up(self.elements(largest), self.alignment)} elements "
-                f"(tiles of {list(self.output_tile(largest))})"
+                f"{self._largest_request(buffers)}"
             )
         return self.ordered(tile, buffers)
+
+    def _largest_request(self, buffers: int) -> str:
+        """A `schedule.tile` that would be accepted, as a count and as a shape."""
+
+        def is_too_large(elements: int) -> bool:
+            tile = self.tile_of_size(elements)
+            return tile is not None and not self.fits(tile, buffers)
+
+        def as_shape(tile: Shape) -> list[int]:
+            return [math.prod(tile[n] for n in loops) for loops in self.shape_axes(len(tile))]
+
+        fitting = self.fit(buffers)
+        elements = round_up(self.elements(fitting), self.alignment)
+        if is_too_large(elements):  # a count lets every operand be as large as the largest
+            sizes = range(self.alignment, elements, self.alignment)
+            elements = self.alignment * bisect_left(sizes, True, key=is_too_large)
+        tile = self.tile_of_size(elements) if elements else None
+        if tile is None:
+            return str(as_shape(fitting))
+        return f"{elements} elements (tiles of {as_shape(tile)})"
 
     def orders(self) -> list[Shape]:
         """The plain order of the loops, and for each input the one that keeps it resident."""

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from helpers import reference_path, scenario, timing
@@ -32,6 +33,7 @@ def test_fit_gives_smaugs_tiles():
         ("relu", [(1, 1000)], {"schedule.tile": [1, 256]}, 4, [1, 256]),
         ("relu", [(1, 1000)], {"schedule.tile": 10**9}, 1, [1, 1000]),
         ("relu", [(7, 64)], {"schedule.tile": [4, 32]}, 4, [4, 32]),
+        ("relu", [(4, 100)], {"schedule.tile": [1, 100]}, 4, [1, 100]),  # a whole, unaligned row
         ("add", [(100, 300), (300,)], {}, 2, [53, 300]),  # 16384 // 304 rows
         ("softmax", [(40, 1001)], {}, 3, [16, 1001]),
         ("softmax", [(1, 16385)], {}, 2, [1, 16384]),
@@ -80,3 +82,28 @@ def test_constants_cost_no_tensor_prep():
 def test_an_impossible_tile_is_refused(settings, message):
     with pytest.raises(tilespad.TilespadError, match=message):
         timing(scenario("relu", (4, 65536)), settings)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        scenario("matmul", (512, 300), (300, 700)),
+        scenario("conv", (1, 64, 56, 56), (128, 64, 3, 3)),
+        scenario("reduce_sum", (3000, 300), axis=0),
+    ],
+)
+def test_the_tile_that_an_error_offers_is_accepted(workload):
+    with pytest.raises(tilespad.TilespadError, match="does not fit") as refusal:
+        timing(workload, {"schedule.tile": 2**30})
+    offered = re.search(r"fits is (\d+) elements \(tiles of (.*)\)", str(refusal.value)).groups()
+    by_count, by_shape = (timing(workload, {"schedule.tile": json.loads(t)}) for t in offered)
+    assert by_count["ops"][0]["tiles"]["shape"] == by_shape["ops"][0]["tiles"]["shape"]
+
+
+def test_a_shape_that_splits_a_group_is_refused():
+    workload = scenario("conv", (1, 8, 8, 8), (16, 2, 3, 3), groups=4)
+    with pytest.raises(tilespad.TilespadError, match="groups of 4; use 4 or 8"):
+        timing(workload, {"schedule.tile": [1, 6, 6, 6]})
+    for channels in (3, 8):
+        result = timing(workload, {"schedule.tile": [1, channels, 6, 6]})
+        assert result["ops"][0]["tiles"]["shape"] == [1, channels, 6, 6]
