@@ -20,7 +20,6 @@ from tilespad._support.schema import (
 )
 from tilespad.accel.dtypes import FLOATS
 from tilespad.accel.hardware import DType
-from tilespad.accel.presets import overlaid
 from tilespad.ops.catalog import operator_named
 from tilespad.ops.definition import DEFINED
 from tilespad.sim import arrays
@@ -86,6 +85,11 @@ def scenario_graph(
         entry = checked(_TensorEntry, table, f"tensors.{name}")
         with located(f"tensors.{name}"):
             source = inputs[name] if name in inputs else _source(name, entry, folder)
+            if name in shapes and entry.shape != source.shape:
+                raise TilespadError(
+                    f"its input has the shape {list(source.shape)}, not {list(entry.shape or ())}; "
+                    "drop --shape or --input"
+                )
             source = precision.source(name, source, constant=entry.constant)
             graph.add_tensor(name, source, constant=entry.constant)
     for position, table in enumerate(scenario.ops):
@@ -176,7 +180,7 @@ def _add_op(
     outputs = entry.outputs or [str(entry.output)]
     schedule = default_schedule
     if entry.schedule:
-        schedule = checked(Schedule, overlaid(schedule.model_dump(), entry.schedule), "schedule")
+        schedule = schedule.overridden_by(entry.schedule)
     if operator.name == "cast" and len(entry.inputs) == 1:
         to = operator.checked_attributes(attributes)["to"]
         operator, attributes = precision.cast(graph.tensor(entry.inputs[0]).dtype, to)

@@ -48,7 +48,14 @@ def _set(document: dict[str, Any], path: list[str], value: Any) -> None:
         table, rest = document, path
     if not rest or not all(rest):
         raise TilespadError("name one key, as in schedule.tile or tensors.x.shape")
-    for part in rest[:-1]:
+    tables, last = rest[:-1], rest[-1]
+    is_name = False
+    for end in range(2, len(rest)):
+        if list(map(lowered, rest[end - 2 : end])) == ["interface", "tensors"]:
+            # A tensor's name keeps its case, and may hold dots.
+            tables, last, is_name = rest[:end], ".".join(rest[end:]), True
+            break
+    for part in tables:
         key = _spelt_as_in(table, part)
         below = table.setdefault(key, {})
         if isinstance(below, str) and lowered(key) == "hardware":
@@ -58,7 +65,7 @@ def _set(document: dict[str, Any], path: list[str], value: Any) -> None:
         if not isinstance(below, dict):
             raise TilespadError(f"{part} is a value, not a table; set it as a whole")
         table = below
-    table[_spelt_as_in(table, rest[-1])] = value
+    table[last if is_name else _spelt_as_in(table, last)] = value
 
 
 def _entry(entries: Any, root: str, path: list[str]) -> tuple[dict[str, Any], list[str]]:

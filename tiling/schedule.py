@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from tilespad._support import limits
 from tilespad._support.errors import quoted, unknown
-from tilespad._support.schema import Count, Keyword, Table, lowered
+from tilespad._support.schema import Count, Keyword, Table, checked, lowered, lowered_keys
 
 Interface = Annotated[Literal["dma", "acp", "cache"], Keyword]
 _INTERFACES = ("dma", "acp", "cache")
@@ -65,3 +65,13 @@ class Schedule(Table):
     staging: Annotated[Literal["copy", "in-place"], Keyword] = "copy"
     fuse: bool = False
     dealing: Annotated[Literal["blocks", "first-free"], Keyword] = "blocks"
+
+    def overridden_by(self, changes: Mapping[str, Any]) -> "Schedule":
+        """With an op's own keys laid over it. Tensors' names keep their case."""
+        table = self.model_dump() | lowered_keys(changes)
+        own = checked(Schedule, table, "schedule")
+        if not isinstance(table["interface"], Mapping):
+            return own
+        given = own.interface.model_dump(exclude_unset=True)
+        given["tensors"] = self.interface.tensors | own.interface.tensors
+        return own.model_copy(update={"interface": self.interface.model_copy(update=given)})

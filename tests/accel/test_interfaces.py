@@ -155,3 +155,16 @@ def test_the_private_cache_serves_later_passes_if_the_row_fits(cache_kib, hits):
         "counters"
     ]
     assert (counters["cache_hit_lines"], counters["cache_miss_lines"]) == (hits, 3 * 512 - hits)
+
+
+@pytest.mark.parametrize("table", ["schedule", "ops.y.schedule"])
+@pytest.mark.parametrize("name", ["X", "fc.weight"])
+def test_a_tensor_is_named_exactly(table, name):
+    workload = {
+        "schedule": {"interface": {"outputs": "acp", "tensors": {"x": "cache"}}},
+        "tensors": {"x": {"shape": [2048]}, name: {"shape": [2048]}},
+        "ops": [{"op": "add", "inputs": ["x", name], "output": "y"}],
+    }
+    counters = timing(workload, {f"{table}.interface.tensors.{name}": "acp"})["counters"]
+    # Nothing is left on the DMA, and x alone, 128 lines, goes through the private cache.
+    assert (counters["flush_cycles"], counters["cache_miss_lines"]) == (0, 128)

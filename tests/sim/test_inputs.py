@@ -129,3 +129,8 @@ def test_hardware_files_build_on_each_other(tmp_path):
     (tmp_path / "wide.toml").write_text('base = "twin.toml"')
     with pytest.raises(tilespad.TilespadError, match="leads back to itself"):
         timing(scenario("relu", (8,)), hardware=tmp_path / "twin.toml")
+
+
+def test_a_shape_that_contradicts_an_input_is_refused():
+    with pytest.raises(tilespad.TilespadError, match=r"has the shape \[2, 8\], not \[4, 8\]"):
+        tilespad.run(scenario("relu", (8,)), inputs={"x0": np.ones((2, 8))}, shapes={"x0": (4, 8)})
