@@ -40,7 +40,7 @@ def define_custom(
         program = program_of(result._tracer.instructions, [result._index])
         return Interpreter(program)({n: inputs[n] for n in program.inputs}, (), ())[0]
 
-    exact = _blamed(reference, f"the reference of {known_as}") if reference else in_float64
+    exact = _checked(reference, f"the reference of {known_as}") if reference else in_float64
     defined = Operator(known_as, guarded, lower, exact, ALL, {}, is_elementwise=True)
     if not defined.inputs:
         raise TilespadError(f"{known_as} needs a parameter without a default, for its input")
@@ -59,6 +59,25 @@ def _run(
         for position, dtype in enumerate(dtypes)
     ]
     return as_value(kernel(*inputs, **attributes), inputs[0].dtype, tracer)
+
+
+def _checked(reference: Reference, what: str) -> Reference:
+    guarded = _blamed(reference, what)
+
+    def exact(*inputs: Array, **attributes: Any) -> Array:
+        result = guarded(*inputs, **attributes)
+        shape = np.broadcast_shapes(*(x.shape for x in inputs))
+        try:
+            array = np.broadcast_to(result, shape)
+        except ValueError:
+            array = np.array(None)
+        if array.dtype.kind in "OSU":
+            raise TilespadError(
+                f"{what} should return a number for each element, not {quoted(result)}"
+            )
+        return array
+
+    return exact
 
 
 def _blamed(function: Callable[..., Any], what: str) -> Callable[..., Any]:

@@ -44,7 +44,11 @@ class Operator:
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
-        return list(inspect.signature(self.function, eval_str=True).parameters.values())
+        try:
+            return list(inspect.signature(self.function, eval_str=True).parameters.values())
+        except NameError:  # a user's annotations may name what only a type checker imports
+            parameters = inspect.signature(self.function).parameters.values()
+            return [p.replace(annotation=p.empty) for p in parameters]
 
     @cached_property
     def inputs(self) -> list[inspect.Parameter]:

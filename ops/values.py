@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from tilespad._support.errors import TilespadError, quoted, unknown
-from tilespad.accel.dtypes import BYTES, FLOATS, dtype_named
+from tilespad.accel.dtypes import BYTES, FLOATS, NUMPY, dtype_named, lowest_and_highest
 from tilespad.accel.program import Instruction
 
 Operand: TypeAlias = "Value | float"
@@ -30,6 +30,7 @@ _NUMPY_NAMES = {
     "subtract": "sub",
 }
 _COMPARISONS = ("less", "less_equal", "equal")
+_NOT_MODULAR = (*_COMPARISONS, "min", "max", "div")  # a wrapped constant would change their answer
 _FLOAT_ONLY = ("exp", "log", "sqrt", "reciprocal", "floor", "ceil")
 _NOT_ON_BOOL = ("add", "sub", "mul", "div", "neg", "reduce_sum")
 
@@ -66,13 +67,16 @@ class Tracer:
     def apply(self, op: str, *operands: Operand, condition: Value | None = None) -> Value:
         """A primitive on operands, which are first brought to the widest format among them."""
         dtypes = [operand.dtype for operand in operands if isinstance(operand, Value)]
-        dtype = max(
-            dtypes or [self._lane_format],
-            key=lambda name: (name in FLOATS, name != "bool", BYTES[name]),
-        )
+        dtype = _widest(dtypes) if dtypes else self._format_for(operands)
         if (op in _FLOAT_ONLY and dtype not in FLOATS) or (op in _NOT_ON_BOOL and dtype == "bool"):
             raise TilespadError(f"{op} does not take {dtype}; convert with .to('float32') first")
         args = [x.to(dtype) if isinstance(x, Value) else self.constant(x, dtype) for x in operands]
+        if op in _NOT_MODULAR and dtype not in FLOATS:
+            for number in operands:
+                if not isinstance(number, Value) and not _holds(dtype, number):
+                    raise TilespadError(
+                        f"{number} does not fit in {dtype}; convert to a wider type with .to() first"
+                    )
         if condition is not None:
             args.insert(0, condition.to("bool"))
         for rule in self._rules.get(op, ()):
@@ -80,6 +84,27 @@ class Tracer:
                 return replacement
         result = "bool" if op in _COMPARISONS else dtype
         return self.record(Instruction(op, result, tuple(arg._index for arg in args)))
+
+    def _format_for(self, numbers: Sequence[object]) -> str:
+        """For numbers with no value beside them: the lanes', or an input's that holds them better."""
+        formats = [self._lane_format]
+        formats += [self.working_format(i.dtype) for i in self.instructions if i.op == "input"]
+        exact = (name for name in formats if all(_holds(name, number) for number in numbers))
+        return next(exact, _widest(formats))
+
+
+def _widest(dtypes: Sequence[str]) -> str:
+    return max(dtypes, key=lambda name: (name in FLOATS, name != "bool", BYTES[name]))
+
+
+def _holds(dtype: str, number: Any) -> bool:
+    if not isinstance(number, Real):
+        return False
+    if dtype in FLOATS:
+        with np.errstate(over="ignore"):
+            return bool(float(NUMPY[dtype].type(float(number))) == number)
+    low, high = lowest_and_highest(dtype)
+    return bool(low <= number <= high and not number % 1)  # type: ignore[operator]
 
 
 class Value:
@@ -126,6 +151,9 @@ class Value:
         if isinstance(exponent, Value):
             return _kernel_named("pow")(self, exponent)
         return _kernel_named("power")(self, exponent=exponent)
+
+    def __rpow__(self, base: float) -> Value:
+        return constant_like(self, base) ** self
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any) -> Value:
         """np.tanh(x), and arithmetic with a NumPy scalar on the left."""

@@ -77,6 +77,42 @@ def test_a_broken_kernel_is_explained(kernel, message):
         timing(scenario("broken", (8,)))
 
 
+@pytest.mark.parametrize("reference", [lambda x: x[:3], lambda x: "x", lambda x: None])
+def test_a_broken_reference_is_explained(reference):
+    tilespad.operator(lambda x: x, name="same", reference=reference)
+    with pytest.raises(tilespad.TilespadError, match="the reference of same should return"):
+        run_op("same", normal(8))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "a", "b"), [("float32", 0.1, 100001.0), ("int32", 4097, 2**24 + 1)]
+)
+def test_a_choice_between_numbers_is_as_precise_as_the_data(dtype, a, b):
+    tilespad.operator(lambda x: (x > 0).where(a, b), name="step")
+    result = run_op("step", np.array([1, -1], dtype), hardware="ascend-cloud")
+    assert np.array_equal(result.outputs["y"], np.array([a, b], dtype))
+
+
+@pytest.mark.parametrize("kernel", [lambda x: x > -1, lambda x: x.minimum(1000), lambda x: x / 256])
+def test_a_limit_outside_the_type_is_refused(kernel):
+    tilespad.operator(kernel, name="limited")
+    with pytest.raises(tilespad.TilespadError, match="does not fit in uint8"):
+        run_op("limited", np.uint8([1, 250]))
+
+
+def test_a_number_may_be_raised_to_a_value():
+    tilespad.operator(lambda x: 2**x, name="exp2")
+    assert run_op("exp2", np.float16([-1, 0, 3])).outputs["y"].tolist() == [0.5, 1, 8]
+
+
+def test_annotations_need_not_resolve():
+    @tilespad.operator
+    def scaled(x: "Vector", factor: "Factor" = 2):  # noqa: F821
+        return x * factor
+
+    assert run_op("scaled", np.float16([2]), factor=3).outputs["y"].tolist() == [6]
+
+
 def test_a_built_in_cannot_be_replaced():
     with pytest.raises(tilespad.TilespadError, match="built-in"):
         tilespad.operator(lambda x: x, name="relu")
