@@ -40,7 +40,8 @@ def _heading(group: Group) -> Iterator[str]:
         )
         yield f"{outputs} = {node.operator.name}({inputs})"
     fused = ", fused into one kernel" if len(group.nodes) > 1 else ""
-    yield f"  Placement: {group.placement}{fused}" + (f" ({group.reason})" if group.reason else "")
+    reason = "; ".join(filter(None, (*(node.reason for node in group.nodes), group.reason)))
+    yield f"  Placement: {group.placement}{fused}" + (f" ({reason})" if reason else "")
 
 
 def _plan_lines(plan: Plan, stage: Stage, hardware: Hardware) -> Iterator[str]:

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,11 @@ def test_a_folded_result_is_a_constant():
     ]
     assert result.to_dict()["cycles"]["tensor_prep"] == 28  # x alone: 16 bytes and one run
     assert result.outputs["y"].tolist() == [9, 16]
+
+
+def test_explain_says_why_an_op_stayed_unfolded(cli):
+    Path("s.toml").write_text(
+        "tensors.x = {values = [100], dtype = 'int8', constant = true}\n"
+        "ops = [{op = 'add', inputs = ['x', 'x'], output = 'y'}]\n"
+    )
+    assert "200 would overflow int8" in cli("explain", "s.toml")[1]
