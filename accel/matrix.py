@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,19 @@ def matrix_cost(kernel: MatrixKernel, matrix: Matrix) -> KernelCost:
     moved = (a * m * k + b * k * n) * width + (sums + kernel.accumulates) * m * n * sum_width
     cycles = matrix_cycles(matrix, kernel.loops, kernel.shape, kernel.dtype)
     return KernelCost(cycles, 0, batch * moved, {(MULTIPLY_ADD, width): batch * m * n * k})
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Tiles are too small to share out, and threads that wait for a busy CPU are very slow."""
+    limit: AbstractContextManager[Any] = _blas().limit(limits=1)
+    return limit
 
 
 def multiply(kernel: MatrixKernel, operands: Sequence[Array], result_type: str) -> Array:

@@ -1,11 +1,12 @@
 """A workload as tensors and the operators between them, checked as it is built."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, unknown
+from tilespad.accel.dtypes import Array
 from tilespad.ops.definition import Operator
 from tilespad.ops.patterns import Lowering, Tensor
 from tilespad.sim.arrays import Source, check_shape
@@ -45,8 +46,8 @@ class Graph:
     sources: dict[str, Source] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
-    # uint8 tensors that hold the bits of a type that we lack, such as float8, and that NumPy type.
-    bit_patterns: dict[str, Any] = field(default_factory=dict)
+    # For tensors that stand in for a type that we lack, such as float8: the way back to it.
+    decoders: dict[str, Callable[[Array], Array]] = field(default_factory=dict)
 
     def add_tensor(self, name: str, source: Source, *, constant: bool = False) -> None:
         """Add an input or a constant."""

@@ -1,6 +1,7 @@
 """Runs a workload's groups one after another on the machine."""
 
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from tilespad._support import limits
 from tilespad._support.errors import TilespadError, located
 from tilespad.accel.dtypes import Array
 from tilespad.accel.machine import simulate
+from tilespad.accel.matrix import one_blas_thread
 from tilespad.accel.meters import Measurement, Slice
 from tilespad.sim.accuracy import accuracy_of
 from tilespad.sim.fusion import fused_groups
@@ -73,7 +75,13 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
 
         report(0)
         key, planned = planner.key(group), planner.plan(group, any_names=not options.values)
-        with located(f"{workload.origin}: {group.nodes[0].label}"):
+        multiplies = options.values and any(
+            p.kind == "contraction" for p in group.lowering.patterns
+        )
+        with (
+            located(f"{workload.origin}: {group.nodes[0].label}"),
+            one_blas_thread() if multiplies else nullcontext(),
+        ):
             if options.values or key not in measured:
                 measured[key] = simulate(
                     workload.hardware,

@@ -42,5 +42,5 @@ class Values(dict[str, Array]):
         for name in graph.outputs:
             array = self[name]
             array = array.copy() if name in graph.sources or array.base is not None else array
-            outputs[name] = array.view(graph.bit_patterns.get(name, array.dtype))
+            outputs[name] = graph.decoders[name](array) if name in graph.decoders else array
         return outputs

@@ -25,7 +25,7 @@ from tilespad.sim.onnx_import.operators import private
 from tilespad.sim.onnx_import.rules import RULES
 from tilespad.sim.onnx_import.scope import Scope
 from tilespad.sim.onnx_import.shape_rules import TYPELESS
-from tilespad.sim.onnx_import.types import Type, is_foreign
+from tilespad.sim.onnx_import.types import Type, is_foreign, restored
 from tilespad.sim.onnx_import.weights import Data, Weights
 from tilespad.sim.precision import Precision
 from tilespad.tiling.schedule import Schedule
@@ -130,8 +130,10 @@ class _Builder:
         with located("outputs"):
             for name in graph.outputs:
                 self.scope.check_defined(name)
-        graph.bit_patterns = {
-            n: dtype for n, dtype in self.scope.types.items() if is_foreign(dtype)
+        graph.decoders = {
+            n: partial(restored, dtype=dtype)
+            for n, dtype in self.scope.types.items()
+            if is_foreign(dtype)
         }
         return graph
 
@@ -173,7 +175,9 @@ class _Builder:
     def _by_rule(self, call: Call) -> Mapped | Data:
         for tensor in () if call.node.op_type in TYPELESS else call.inputs:
             if is_foreign(dtype := self.scope.types[tensor.name]):
-                raise Unsupported(f"the accelerator has no {dtype}")
+                raise Unsupported(
+                    f"the accelerator has no {'strings' if dtype.hasobject else dtype}"
+                )
         found = RULES[call.node.op_type](call)
         call.check_all_read()
         if isinstance(found, Mapped):

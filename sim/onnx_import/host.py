@@ -20,7 +20,7 @@ from tilespad.sim.onnx_import.corrections import correct
 from tilespad.sim.onnx_import.model import captured_names, domain_of, nested_nodes, stored_tensors
 from tilespad.sim.onnx_import.operators import private
 from tilespad.sim.onnx_import.scope import Scope
-from tilespad.sim.onnx_import.types import Type, carried, carrier, is_foreign, numpy_type
+from tilespad.sim.onnx_import.types import Type, carried, carrier, is_foreign, numpy_type, restored
 from tilespad.sim.precision import Precision
 
 RANDOM: tuple[str, ...] = ("Bernoulli", "Multinomial", "Dropout")
@@ -124,7 +124,7 @@ class HostNode:
     def _inferred(self) -> list[tuple[Shape, Type]] | None:
         """Each output's shape and type; None unless onnx can tell them all without a run."""
         parameters = {
-            name: source.load().view(self._types[name])
+            name: restored(source.load(), self._types[name])
             for name, source in self._known.items()
             if source.is_present and math.prod(source.shape) <= _MOST_PARAMETER_ELEMENTS
         }
@@ -173,7 +173,7 @@ class HostNode:
                 values = self._known[name].load() if name in self._constants else values
                 dtype = self._types[name]
                 feeds[name] = (
-                    values.copy().view(dtype) if is_foreign(dtype) else values.astype(dtype)
+                    restored(values.copy(), dtype) if is_foreign(dtype) else values.astype(dtype)
                 )
             results = self._evaluator.run(None, feeds)
             for name, result in zip(self._outputs, results, strict=True):

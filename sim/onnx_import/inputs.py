@@ -16,7 +16,7 @@ from tilespad._support.schema import Integer, Table, checked, one_or_more
 from tilespad.accel.dtypes import FLOATS, INTEGERS, Array, Shape, converted
 from tilespad.sim import arrays
 from tilespad.sim.arrays import Source
-from tilespad.sim.onnx_import.types import Type, carrier, is_foreign, numpy_type
+from tilespad.sim.onnx_import.types import Type, carried, carrier, is_foreign, numpy_type
 from tilespad.sim.onnx_import.weights import Data, data_of
 
 _UNINDEXED_LIMIT = 100
@@ -29,6 +29,10 @@ class _Sizes(Table):
 
 def given_data(data: Any, dtype: Type) -> Data:
     """A user's array or .npy file, in the type that the model asks for."""
+    if dtype.hasobject:
+        if not isinstance(data, np.ndarray) or data.dtype.kind not in "OU":
+            raise TilespadError("the model takes strings; pass a NumPy array of them")
+        return data_of(data.astype(object))
     if is_foreign(dtype):
         if not isinstance(data, np.ndarray) or data.dtype != dtype:
             raise TilespadError(f"the model takes {dtype}; pass an array of ml_dtypes.{dtype}")
@@ -158,7 +162,7 @@ def _made_up(name: str, shape: Shape, dtype: Type, index_limits: Mapping[str, in
 
     def load() -> Array:
         if is_foreign(dtype):
-            return np.zeros(shape, np.uint8)
+            return carried(np.full(shape, "")) if dtype.hasobject else np.zeros(shape, np.uint8)
         if "mask" in words:
             return np.ones(shape, dtype)
         if dtype.name not in INTEGERS or (dtype.itemsize < 4 and name not in index_limits):

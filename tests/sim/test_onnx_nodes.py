@@ -26,7 +26,7 @@ def as_array(data):
 
 def is_representable(case):
     types = [value.type for value in (*case.model.graph.input, *case.model.graph.output)]
-    return all(t.tensor_type.elem_type not in (0, onnx.TensorProto.STRING) for t in types)
+    return all(t.tensor_type.elem_type != onnx.TensorProto.UNDEFINED for t in types)
 
 
 def due_placement(node, inputs, outputs):

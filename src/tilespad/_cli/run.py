@@ -52,8 +52,8 @@ def _npz_bytes(outputs: dict[str, Array]) -> bytes:
     with zipfile.ZipFile(archive, "w") as entries:
         for name, array in outputs.items():
             with entries.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
-                is_bfloat16 = array.dtype.name == "bfloat16"
-                np.save(
-                    entry, array.astype(np.float32) if is_bfloat16 else array, allow_pickle=False
+                stand_in = {"bfloat16": np.float32, "object": str}.get(
+                    array.dtype.name, array.dtype
                 )
+                np.save(entry, array.astype(stand_in, copy=False), allow_pickle=False)
     return archive.getvalue()
