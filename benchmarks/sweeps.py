@@ -67,7 +67,7 @@ def ratios(scale):
         repeats=3,
     )
     yield Ratio(f"sweep of {few} points / the sum of its runs", swept / alone, 1.2)
-    yield Ratio(f"time of {10 * few} points / {few} points", tenfold / swept, 12)
+    yield Ratio(f"time of {10 * few} points / {few} points", tenfold / swept, 11)
 
     (peak, kept), (more_peak, more_kept) = (peak_and_kept_bytes(small, n) for n in (few, 10 * few))
     growth = (more_peak - peak) / (more_kept - kept)

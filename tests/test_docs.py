@@ -1,0 +1,68 @@
+"""The manual's commands and snippets run, and its links lead somewhere.
+
+A page's blocks run in order in one empty folder: one with a title is saved under that name, `sh`
+is run by the shell, and `python` in one process for the page.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+import tilespad
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+SET_UP = re.compile(r"python3 -m venv \.venv && \.venv/bin/pip install [^&]+&& \.venv/bin/")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_blocks_run_and_links_resolve(page, tmp_path):
+    text = page.read_text(encoding="utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+    def run(*command):
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
+
+    (tmp_path / "validation").symlink_to(ROOT / "validation")
+    snippets = []
+    for language, title, body in BLOCK.findall(text):
+        if title:
+            (tmp_path / title).write_text(body, encoding="utf-8")
+        elif language == "sh" and "pytest" not in body:  # .ci/run is what runs that one
+            run("bash", "-ec", SET_UP.sub("", body))
+        elif language == "python":
+            snippets.append(body)
+    if snippets:
+        run(sys.executable, "-c", "\n".join(snippets))
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = (
+        body
+        for _, _, body in BLOCK.findall(PAGES[0].read_text(encoding="utf-8"))
+        if "pytest" in body
+    )
+    assert command in (ROOT / ".ci" / "run").read_text()
+
+
+def test_the_readme_lists_every_page():
+    assert all(f"docs/{page.name}" in PAGES[0].read_text(encoding="utf-8") for page in PAGES[1:])
+
+
+def test_every_public_name_is_documented():
+    usage = (ROOT / "docs" / "usage.md").read_text(encoding="utf-8")
+    assert all(f"`{name}" in usage for name in tilespad.__all__)
