@@ -16,6 +16,8 @@ from tilespad.ops.patterns import Lowering, Tensor, broadcast_shape, elementwise
 from tilespad.ops.tracing import as_value, in_working_format
 from tilespad.ops.values import Tracer, Value
 
+_KEYS_OF_AN_OP = ("op", "name", "inputs", "output", "outputs", "schedule")
+
 
 def define_custom(
     kernel: Callable[..., Any], name: str | None, reference: Reference | None
@@ -44,6 +46,12 @@ def define_custom(
     defined = Operator(known_as, guarded, lower, exact, ALL, {}, is_elementwise=True)
     if not defined.inputs:
         raise TilespadError(f"{known_as} needs a parameter without a default, for its input")
+    for attribute in defined.attributes:
+        if attribute.name != attribute.name.lower() or attribute.name in _KEYS_OF_AN_OP:
+            raise TilespadError(
+                f"a scenario could not set {known_as}'s attribute {attribute.name}; give it a name "
+                f"in lower case, other than {', '.join(_KEYS_OF_AN_OP)}"
+            )
     DEFINED[known_as] = defined
 
 

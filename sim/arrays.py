@@ -41,6 +41,23 @@ class Source(NamedTuple):
         return Source(self.shape, dtype, lambda: converted(self.load(), dtype), self.is_present)
 
 
+def without_loss(source: Source, dtype: str) -> Source:
+    """The data in another type. Floats may round, but a value that would overflow is an error."""
+
+    def load() -> Array:
+        values = source.load()
+        result = converted(values, dtype)
+        lost = np.isinf(result) & np.isfinite(values) if dtype in FLOATS else result != values
+        if lost.any():
+            raise TilespadError(
+                f"an input holds {values[lost][0]}, which does not fit in {dtype}; "
+                "mend the data, or use a wider type"
+            )
+        return result
+
+    return source if dtype == source.dtype else source._replace(dtype=dtype, load=load)
+
+
 def check_shape(shape: Shape) -> None:
     """Refuse a tensor past the limits."""
     if len(shape) > limits.TENSOR_RANK:

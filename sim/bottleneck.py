@@ -30,8 +30,8 @@ def bottleneck_of(measurement: Measurement) -> tuple[str, str]:
     else:
         cycles, why = working[unit], _why(unit, measurement)
     return unit, (
-        f"The bottleneck is {unit}, at work for {cycles / compute:.0%} of the compute phase "
-        f"({compute / total:.0%} of the run): {why}."
+        f"The bottleneck is {unit}, at work for {cycles / total:.0%} of the run and "
+        f"{cycles / compute:.0%} of its compute phase: {why}."
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from tilespad.accel.dtypes import Array
+from tilespad.accel.dtypes import Array, converted
 from tilespad.accel.hardware import Hardware
 from tilespad.ops.patterns import Lowering, Tensor
 from tilespad.sim.graph import Graph, Node
@@ -58,8 +58,13 @@ class Group:
     def reference(self, values: Mapping[str, Array]) -> list[Array]:
         """The exact outputs for these inputs, with floats in float64 throughout."""
         exact = {tensor.name: exact_values(values[tensor.name]) for tensor in self.inputs}
+        cast = {t.name for node in self.nodes if node.operator.name == "cast" for t in node.outputs}
         for node in self.nodes:
-            operands = [exact[tensor.name] for tensor in node.inputs]
+            # Rounding is the meaning of a cast, so the ops that follow one see it.
+            operands = [
+                exact_values(converted(exact[t.name], t.dtype)) if t.name in cast else exact[t.name]
+                for t in node.inputs
+            ]
             results = exact_results(node.operator, operands, node.attributes, node.outputs)
             exact.update(zip((tensor.name for tensor in node.outputs), results, strict=True))
         return [exact[tensor.name] for tensor in self.lowering.outputs]

@@ -133,7 +133,7 @@ def _source(name: str, entry: _TensorEntry, folder: Path) -> Source:
         raise TilespadError("`seed` and `scale` apply to generated data alone; remove them")
     if entry.file is not None:
         source = arrays.from_file(folder / entry.file)
-        source = source.as_type(entry.dtype or source.dtype)
+        source = arrays.without_loss(source, entry.dtype or source.dtype)
     else:
         with located("values"):
             source = arrays.from_literal(entry.values, entry.dtype)

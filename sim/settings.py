@@ -76,6 +76,9 @@ def _entry(entries: Any, root: str, path: list[str]) -> tuple[dict[str, Any], li
         named |= {str(op_name(entry)): entry for entry in entries}
     for length in range(len(path), 0, -1):
         if isinstance(entry := named.get(".".join(path[:length])), dict):
+            name = ".".join(path[:length])
+            if isinstance(entries, list) and sum(op_name(other) == name for other in entries) > 1:
+                raise TilespadError(f"several ops are named {name!r}; use a position, as in ops.0")
             return entry, path[length:]
     raise TilespadError(unknown(root.removesuffix("s"), path[0], named))
 

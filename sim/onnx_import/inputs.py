@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 
 from tilespad._support.errors import TilespadError, located, unknown
 from tilespad._support.schema import Integer, Table, checked, one_or_more
-from tilespad.accel.dtypes import FLOATS, INTEGERS, Array, Shape, converted
+from tilespad.accel.dtypes import FLOATS, INTEGERS, Array, Shape
 from tilespad.sim import arrays
 from tilespad.sim.arrays import Source
 from tilespad.sim.onnx_import.types import Type, carried, carrier, is_foreign, numpy_type
@@ -39,22 +39,9 @@ def given_data(data: Any, dtype: Type) -> Data:
         return data_of(data)
     is_path = isinstance(data, str | os.PathLike)
     source = arrays.from_file(Path(data)) if is_path else arrays.from_array(data)
-    if source.dtype == dtype.name:
-        return Data(source, dtype)
-
-    def load() -> Array:
-        values = source.load()
-        result = converted(values, dtype.name)
-        lost = np.isinf(result) & np.isfinite(values) if dtype.name in FLOATS else result != values
-        if lost.any():
-            raise TilespadError(
-                f"an input holds {values[lost][0]}, but the model takes {dtype} there; mend the data"
-            )
-        return result
-
     if source.dtype in FLOATS and dtype.name not in FLOATS:
         raise TilespadError(f"is {source.dtype}, but the model takes {dtype}; convert it")
-    return Data(source._replace(dtype=dtype.name, load=load), dtype)
+    return Data(arrays.without_loss(source, dtype.name), dtype)
 
 
 def input_data(

@@ -130,3 +130,9 @@ def test_only_the_command_line_runs_a_plugin(cli):
     assert (code, json.loads(out)["ops"][0]["op"]) == (0, "twice")
     Path("mine.py").write_text("\n1 / 0")
     assert "mine.py: line 2: ZeroDivisionError" in cli("run", "s.toml", "--plugin", "mine.py")[2]
+
+
+@pytest.mark.parametrize("kernel", [lambda x, A=2: x * A, lambda x, name=2: x * name])
+def test_an_attribute_that_could_not_be_set_is_refused(kernel):
+    with pytest.raises(tilespad.TilespadError, match="could not set"):
+        tilespad.operator(kernel, name="scaled")

@@ -120,3 +120,11 @@ def test_random_graphs_keep_their_values(data, scratchpad_bytes, cores):
     read = {name for line in lines for name in line[2].split()}
     settings = {"hardware.scratchpad.bytes": scratchpad_bytes, "hardware.cores": cores}
     assert_same_values(*both(ops_of(*lines), {n: inputs[n] for n in inputs if n in read}, settings))
+
+
+def test_a_fused_cast_still_rounds_and_is_no_error():
+    ops = ops_of(("h", "cast", "x", {"to": "float16"}), ("y", "cast", "h", {"to": "float32"}))
+    x = normal(100, np.float32)
+    _, fused = both(ops, {"x": x})
+    assert np.array_equal(fused.outputs["y"], x.astype(np.float16))
+    assert (placements(fused), fused.to_dict()["ops"][0]["accuracy"]["max_ulp"]) == ("af", 0)

@@ -162,9 +162,7 @@ def test_spoilt_files(name, cli, tmp_path, monkeypatch):
                 f"seed {seed}: {[line[:99] for line in data.splitlines() if line not in make().splitlines()]}"
             )
             raise
-        assert code == 0 or (
-            code == 2 and "tilespad: error: " in err and len(err) < 2000
-        ), seed
+        assert code == 0 or (code == 2 and "tilespad: error: " in err and len(err) < 2000), seed
 
 
 HARDWARE = st.fixed_dictionaries(

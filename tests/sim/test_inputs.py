@@ -134,3 +134,20 @@ def test_hardware_files_build_on_each_other(tmp_path):
 def test_a_shape_that_contradicts_an_input_is_refused():
     with pytest.raises(tilespad.TilespadError, match=r"has the shape \[2, 8\], not \[4, 8\]"):
         tilespad.run(scenario("relu", (8,)), inputs={"x0": np.ones((2, 8))}, shapes={"x0": (4, 8)})
+
+
+def test_a_file_is_converted_only_if_its_values_fit(path):
+    np.save(path.with_name("x.npy"), [1.0, 1e6])
+    assert tilespad.run(path, settings={"tensors.x.dtype": "float32"}).outputs["y"].tolist() == [
+        1,
+        1e6,
+    ]
+    with pytest.raises(tilespad.TilespadError, match="does not fit in float16"):
+        tilespad.run(path, settings={"tensors.x.dtype": "float16"})
+
+
+def test_a_setting_cannot_name_two_ops():
+    workload = scenario("elu", (8,), name="twin")
+    workload["ops"].append({"op": "elu", "inputs": ["y"], "output": "z", "name": "twin"})
+    with pytest.raises(tilespad.TilespadError, match="use a position"):
+        timing(workload, {"ops.twin.alpha": 2})
