@@ -1,10 +1,25 @@
 """Timing two things side by side, and reporting their ratio against a target."""
 
 import gc
+import subprocess
+import sys
 import time
 from typing import NamedTuple
 
 import simpy
+
+# The run is a grandchild, since a child's peak starts from that of the process that forked it.
+PEAK_BYTES = """
+import resource, subprocess, sys
+subprocess.run([sys.executable, "-m", "tilespad", *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
+def peak_megabytes(*arguments):
+    """The resident memory of a command line, in a process of its own."""
+    command = [sys.executable, "-c", PEAK_BYTES, *map(str, arguments)]
+    return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) / 1e6
 
 
 class Ratio(NamedTuple):

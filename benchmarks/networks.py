@@ -3,32 +3,17 @@
 It needs the test extra, and downloads all-MiniLM-L6-v2 (90 MB) from huggingface.co.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
-from harness import Ratio, bare_timeouts, best_seconds, report
+from harness import Ratio, bare_timeouts, best_seconds, peak_megabytes, report
 from huggingface_hub import hf_hub_download
 
 import tilespad
 
 RESNET_50 = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"
-
-# The run is a grandchild, since a child's peak starts from that of the process that forked it.
-PEAK_BYTES = """
-import resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "tilespad", *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-"""
-
-
-def peak_megabytes(*arguments):
-    """The resident memory of a command line, in a process of its own."""
-    command = [sys.executable, "-c", PEAK_BYTES, *map(str, arguments)]
-    return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) / 1e6
 
 
 def on_one_thread(path, inputs):

@@ -51,8 +51,8 @@ def peak_and_kept_bytes(workload, points):
 
 def ratios(scale):
     large, small = gelu(1000), gelu(16)
-    [sample] = best_seconds(lambda: runs(large, 5), repeats=2)
-    points = max(4, round(scale * LONG_SWEEP_SECONDS * 5 / sample))
+    [sample] = best_seconds(lambda: runs(large, 40), repeats=3)
+    points = max(4, round(scale * LONG_SWEEP_SECONDS * 40 / sample))
     one, two = best_seconds(
         lambda: sweep(large, points, 1), lambda: sweep(large, points, 2), repeats=1
     )

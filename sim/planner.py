@@ -14,6 +14,7 @@ from tilespad.sim.residency import L2Contents
 from tilespad.sim.search import Found, search
 from tilespad.tiling.launch import launch_of
 from tilespad.tiling.plan import Plan
+from tilespad.tiling.request import checked_plan, scheduled
 from tilespad.tiling.tilers import tiler_for
 
 
@@ -54,6 +55,10 @@ class Planner:
         self._planned.setdefault(self.key(group), (group, planned))
         return planned
 
+    def forget(self, group: Group) -> None:
+        """Drop the plan of the group and of those like it."""
+        del self._planned[self.key(group)]
+
     def _planned_anew(self, group: Group, twin: Planned | None) -> Planned:
         if group.placement != "accelerator":
             work = self._host_work(group) if group.placement == "host" else HostWork()
@@ -66,8 +71,8 @@ class Planner:
             searches = tuple(search(tiler, self.l2_hit_shares(group)) for tiler in tilers)
             choices = [found.choice for found in searches]
         else:
-            choices = [tiler.scheduled() for tiler in tilers]
-        plans = tuple(tiler.checked_plan(c) for tiler, c in zip(tilers, choices, strict=True))
+            choices = [scheduled(tiler) for tiler in tilers]
+        plans = tuple(checked_plan(tiler, c) for tiler, c in zip(tilers, choices, strict=True))
         return Planned(plans, launch_of(plans, group.schedule), searches)
 
     def _host_work(self, group: Group) -> HostWork:

@@ -1,5 +1,6 @@
 """Runs a workload's groups one after another on the machine."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -66,6 +67,7 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
     groups = planned_groups(workload, planner, options)
     values = Values(workload.graph)
     measured: dict[Hashable, Measurement] = {}
+    uses_left = Counter(map(planner.key, groups))
     slices = []
     for done, (group, dead) in enumerate(with_dead_tensors(groups, workload.graph)):
 
@@ -95,6 +97,10 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
         if traced := measured[key].slices:
             slices.append((group.nodes[0].name, statistics.now, traced))
         statistics.add(group, planned, measured[key], accuracy)
+        uses_left[key] -= 1
+        if not uses_left[key]:
+            planner.forget(group)
+            del measured[key]
         for name in dead:
             values.pop(name, None)
     with located(workload.origin):

@@ -9,6 +9,7 @@ from tilespad.accel.machine import simulate
 from tilespad.sim.bounds import Bounds
 from tilespad.tiling.launch import launch_of
 from tilespad.tiling.plan import Choice
+from tilespad.tiling.request import checked_plan, fitted
 from tilespad.tiling.tiler import Tiler
 
 _BUFFER_COUNTS = (1, 2, 3)
@@ -48,8 +49,8 @@ class _Search:
     def run(self) -> Found:
         tiler = self._tiler
         counts = (tiler.schedule.buffers,) if tiler.schedule.buffers else _BUFFER_COUNTS
-        fit = tiler.fitted(counts[0] if len(counts) == 1 else self._default_buffers())
-        tiler.checked_plan(fit)
+        fit = fitted(tiler, counts[0] if len(counts) == 1 else self._default_buffers())
+        checked_plan(tiler, fit)
         self._bound([fit])
         self._simulate(fit)
         spaces = [space for buffers in counts if (space := tiler.search_space(buffers))]

@@ -89,16 +89,9 @@ class ContractionTiler(Tiler):
         """A single multiplication."""
         return [1] * len(self.loops)
 
-    def fitted(self, buffers: int) -> Choice:
+    def fit(self, buffers: int) -> Choice | None:
         """The fitting shape and loop order with the least traffic."""
-        choice = least_traffic(self, buffers)
-        if choice is None:
-            raise self.nothing_fits(buffers)
-        return choice
-
-    def fit(self, buffers: int) -> Shape:
-        """The tile that "fit" stands for."""
-        return self.fitted(buffers).tile
+        return least_traffic(self, buffers)
 
     def tile_of_size(self, elements: int) -> Shape | None:
         """The shape with the least traffic in which no operand's tile is larger."""
@@ -125,10 +118,9 @@ class ContractionTiler(Tiler):
         axes = self.pattern.output_loops
         return (*axes, self.reduced[:1]) if rank == len(axes) + 1 else axes
 
-    def shaped(self, shape: Shape) -> Shape:
-        """Reduced loops that the shape leaves out are as long as fits."""
-        tile = super().shaped(shape)
-        if len(shape) > len(self.pattern.output_loops) or self.fits(tile, self.default_buffers):
+    def completed(self, tile: Shape) -> Shape:
+        """Reduced loops that a shape leaves out are as long as fits."""
+        if self.fits(tile, self.default_buffers):
             return tile
         thinnest = [1 if loop in self.reduced else size for loop, size in enumerate(tile)]
         return self.deepened(thinnest, lambda tile: self.fits(tile, self.default_buffers))

@@ -6,8 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from tilespad._support import limits
-from tilespad._support.errors import TilespadError
 from tilespad.accel.commands import Buffer, VectorKernel, View, round_up
 from tilespad.accel.dtypes import BYTES, Shape
 from tilespad.accel.hardware import Hardware
@@ -158,24 +156,10 @@ class Tiler:
             tile[loop] = self.loops[loop]
         return tuple(tile)
 
-    def fit(self, buffers: int) -> Shape:
-        """The tile that "fit" stands for."""
+    def fit(self, buffers: int) -> Choice | None:
+        """What "fit" stands for; None if nothing fits."""
         tile = self.largest(lambda tile: self.fits(tile, buffers))
-        if tile is None:
-            raise self.nothing_fits(buffers)
-        return tile
-
-    def nothing_fits(self, buffers: int) -> TilespadError:
-        """The error for scratchpads that hold no tile at all."""
-        fewer = "use fewer schedule.buffers or " if buffers > 1 else ""
-        return TilespadError(
-            f"no tile fits: even the smallest {self._needs(self.smallest(), buffers)}; "
-            f"{fewer}raise hardware.scratchpad.bytes"
-        )
-
-    def fitted(self, buffers: int) -> Choice:
-        """The tile that "fit" stands for, in its loop order."""
-        return self.ordered(self.fit(buffers), buffers)
+        return None if tile is None else self.ordered(tile, buffers)
 
     def search_space(self, buffers: int) -> Space | None:
         """What "best" may choose with this many buffers; None if nothing fits."""
@@ -203,84 +187,13 @@ class Tiler:
             )
         return self._tiles_by_size[elements]
 
-    def sized(self, elements: int) -> Shape:
-        """The tile that an element count stands for."""
-        if elements >= self.elements(self.loops):
-            return self.loops
-        if elements % self.alignment:
-            if elements >= max(operand.access.tensor.size for operand in self.streamed):
-                return self.loops
-            raise TilespadError(f"schedule.tile = {elements} {self._unaligned(elements)}")
-        tile = self.tile_of_size(elements)
-        if tile is None:
-            least = round_up(self.elements(self.smallest()), self.alignment)
-            raise TilespadError(f"schedule.tile = {elements} is too small; use at least {least}")
-        return tile
-
     def shape_axes(self, rank: int) -> tuple[Shape, ...]:
         """The loops that each entry of a user's tile shape stands for."""
         return self.pattern.output_loops
 
-    def shaped(self, shape: Shape) -> Shape:
-        """The tile that a shape stands for. Loops that it leaves out stay whole."""
-        axes = self.shape_axes(len(shape))
-        if len(shape) != len(axes):
-            raise TilespadError(
-                f"schedule.tile = {list(shape)} has {len(shape)} sizes, but this op's tiles have "
-                f"{len(axes)}; give one for each axis, or an element count"
-            )
-        tile = list(self.loops)
-        for size, loops in zip(shape, axes, strict=True):
-            rest = size
-            for loop in reversed(loops):
-                tile[loop] = min(rest, self.loops[loop])
-                rest = max(1, rest // self.loops[loop])
-            taken = math.prod(tile[loop] for loop in loops)
-            if taken < min(size, math.prod(self.loops[loop] for loop in loops)):
-                group = self.loops[loops[-1]]
-                raise TilespadError(
-                    f"schedule.tile = {list(shape)}: {size} is not a whole number of this axis's "
-                    f"groups of {group}; use {taken} or {taken + group}"
-                )
-        row = tile[self.lane_loop]
-        if self.pads_rows and row % self.alignment and row < self.loops[self.lane_loop]:
-            raise TilespadError(f"schedule.tile = {list(shape)}: {row} {self._unaligned(row)}")
-        return tuple(tile)
-
-    def scheduled(self) -> Choice:
-        """The tile and buffers that the schedule asks for. What cannot be had is an error."""
-        wanted = self.schedule.tile
-        buffers = self.default_buffers
-        if isinstance(wanted, str):
-            return self.fitted(buffers)
-        tile = self.sized(wanted) if isinstance(wanted, int) else self.shaped(wanted)
-        if not self.fits(tile, buffers):
-            raise TilespadError(
-                f"schedule.tile = {wanted if isinstance(wanted, int) else list(wanted)} does not "
-                f"fit: it {self._needs(tile, buffers)}. The largest that fits is "
-                f"{self._largest_request(buffers)}"
-            )
-        return self.ordered(tile, buffers)
-
-    def _largest_request(self, buffers: int) -> str:
-        """A `schedule.tile` that would be accepted, as a count and as a shape."""
-
-        def is_too_large(elements: int) -> bool:
-            tile = self.tile_of_size(elements)
-            return tile is not None and not self.fits(tile, buffers)
-
-        def as_shape(tile: Shape) -> list[int]:
-            return [math.prod(tile[n] for n in loops) for loops in self.shape_axes(len(tile))]
-
-        fitting = self.fit(buffers)
-        elements = round_up(self.elements(fitting), self.alignment)
-        if is_too_large(elements):  # a count lets every operand be as large as the largest
-            sizes = range(self.alignment, elements, self.alignment)
-            elements = self.alignment * bisect_left(sizes, True, key=is_too_large)
-        tile = self.tile_of_size(elements) if elements else None
-        if tile is None:
-            return str(as_shape(fitting))
-        return f"{elements} elements (tiles of {as_shape(tile)})"
+    def completed(self, tile: Shape) -> Shape:
+        """A user's tile, in which the loops that its shape leaves out are whole so far."""
+        return tile
 
     def orders(self) -> list[Shape]:
         """The plain order of the loops, and for each input the one that keeps it resident."""
@@ -327,26 +240,3 @@ class Tiler:
         return Plan(
             self.loops, self.reduced, choice, operands, placed, phases, shape, self.padded_rows
         )
-
-    def checked_plan(self, choice: Choice) -> Plan:
-        """The plan, unless simulating it would take too long."""
-        plan = self.plan(choice)
-        if plan.steps > limits.STEPS_PER_OP:
-            raise TilespadError(
-                f"{plan.steps:,} tile steps are past the limit of {limits.STEPS_PER_OP:,} for one "
-                "op; use a larger schedule.tile or scratchpad, or a smaller tensor"
-            )
-        return plan
-
-    def _needs(self, tile: Sequence[int], buffers: int) -> str:
-        sizes = [size for _, size in self.buffer_sizes(tile, buffers)]
-        scratchpad = self.hardware.scratchpad
-        return (
-            f"needs {len(sizes)} buffers of up to {max(sizes)} bytes ({sum(sizes)} in all), and a "
-            f"core has {scratchpad.count} x {scratchpad.bytes} bytes of scratchpad"
-        )
-
-    def _unaligned(self, size: int) -> str:
-        above = round_up(size, self.alignment)
-        nearest = " or ".join(str(n) for n in (above - self.alignment, above) if n)
-        return f"is not aligned to a multiple of {self.alignment} elements; use {nearest}"

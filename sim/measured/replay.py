@@ -12,6 +12,7 @@ from tilespad.ops.patterns import Access, Axis, Pattern, Tensor
 from tilespad.ops.values import Value
 from tilespad.sim.measured.table import Measured, Pipeline, Transfer
 from tilespad.tiling.launch import launch_of
+from tilespad.tiling.request import scheduled
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.tiler import Tiler
 
@@ -89,4 +90,4 @@ def _pipeline_launch(work: Pipeline, hardware: Hardware) -> Launch:
         tile=work.tile_bytes, buffers=work.buffers, overlap=work.overlap, staging="in-place"
     )
     tiler = Tiler(pattern, hardware, schedule)
-    return launch_of([tiler.plan(tiler.scheduled())], schedule)
+    return launch_of([tiler.plan(scheduled(tiler))], schedule)

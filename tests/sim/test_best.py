@@ -8,6 +8,7 @@ from tilespad.accel.machine import simulate
 from tilespad.sim.bounds import Bounds
 from tilespad.sim.workload import Request, open_workload
 from tilespad.tiling.launch import launch_of
+from tilespad.tiling.request import scheduled
 from tilespad.tiling.tilers import tiler_for
 
 CASES = {
@@ -76,7 +77,7 @@ def test_bounds_are_really_bounds(workload, preset, schedule, cores):
         Request(workload | {"schedule": schedule}, preset, {"hardware.cores": cores})
     )
     tiler = tiler_for(opened.graph.nodes[0].lowering.patterns[0], opened.hardware, opened.schedule)
-    plan = tiler.plan(tiler.scheduled())
+    plan = tiler.plan(scheduled(tiler))
     cycles = simulate(opened.hardware, launch_of([plan], opened.schedule)).total_cycles
     assert 0 < Bounds(opened.hardware, opened.schedule).least_cycles(plan) <= cycles
 
