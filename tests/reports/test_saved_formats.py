@@ -10,7 +10,7 @@ import tilespad
 from tilespad._support.version import FORMAT
 
 FIXTURES = ROOT / "tests" / "fixtures"
-SAVED = sorted(FIXTURES.glob("format-*/*"))
+SAVED = sorted(FIXTURES.glob("format-*/*.json"))
 
 
 def test_every_format_has_a_result_and_a_sweep():
@@ -28,3 +28,15 @@ def test_a_saved_file_opens_and_reports(path, tmp_path):
     assert loaded.to_dict() == saved
     page = Path(loaded.report(tmp_path)).read_text(encoding="utf-8")
     assert f'id="total">{(saved.get("best") or saved)["cycles"]["total"]:,}<' in page
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FIXTURES.glob("format-*/scenario.toml")), ids=lambda path: path.parent.name
+)
+def test_a_stored_scenario_and_its_hardware_still_run(path):
+    saved = json.loads(path.with_name("result.json").read_text(encoding="utf-8"))
+    for hardware in (None, saved["hardware"]):
+        result = tilespad.run(path, hardware).to_dict()
+        assert [op["placement"] for op in result["ops"]] == [op["placement"] for op in saved["ops"]]
+        assert result["hardware"]["cores"] == 2
+    assert len(tilespad.sweep(path, jobs=1).to_dict()["points"]) == 6
