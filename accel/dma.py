@@ -33,7 +33,7 @@ class Route:
         self.highest_offset = elements - 1 - sum(step for step in reach if step > 0)
         self.coherent = region.interface != "dma"
         self.uses = 0
-        self._known = transfers_for(system.run.hardware)
+        self._known = system.transfers
         self._writing = writing
         self._runs = byte_runs(region)
         self._element_bytes = BYTES[region.dtype]
@@ -59,6 +59,9 @@ class MemorySystem:
     arbiter: SharedMemory | None
     loads: dict[Region, Route] = field(default_factory=dict)
     stores: dict[Region, Route] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.transfers = transfers_for(self.run.hardware)
 
 
 class DmaEngine:

@@ -1,7 +1,7 @@
 """The host: how long its threads take over some work, and the padded copies that it makes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +50,9 @@ def host_time(work: HostWork, hardware: Hardware) -> HostTime:
         share = (rounds * block_bytes - short_bytes) / size_bytes
         return share * serial_cycles + rounds * host.block_cycles, blocks
 
-    sizes = [host.block] if isinstance(host.block, int) else _halvings(size_bytes)
+    sizes: Iterable[int] = _halvings(size_bytes) if host.threads > 1 else [size_bytes]
+    if isinstance(host.block, int):
+        sizes = [host.block]
     slowest_cycles, blocks = min(map(split, sizes))
     busy_cycles = math.ceil(slowest_cycles)
     dram_cycles = math.ceil(2 * work.copied_bytes / hardware.dram_bytes_per_cycle)

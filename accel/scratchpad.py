@@ -36,6 +36,7 @@ class ScratchpadBytes:
             ends[buffer.scratchpad] = max(end, ends.get(buffer.scratchpad, 0))
         self._bytes = {index: np.full(end, _UNWRITTEN, np.uint8) for index, end in ends.items()}
         self._arrays: dict[Block, Array] = {}
+        self._walks: dict[tuple[Block, View], Array] = {}
 
     def array(self, block: Block) -> Array:
         """The block's elements, sharing the scratchpad's bytes."""
@@ -47,6 +48,8 @@ class ScratchpadBytes:
 
     def walked(self, block: Block, view: View) -> Array:
         """The block as a kernel sees it."""
+        if (known := self._walks.get((block, view))) is not None:
+            return known
         dtype = NUMPY[block.dtype]
         if view.padding:
             spans = list(zip(view.padding, block.shape, strict=True))
@@ -57,4 +60,7 @@ class ScratchpadBytes:
             start = block.buffer.offset_bytes
             data = self._bytes[block.buffer.scratchpad][start : start + block.size_bytes]
         strides = [stride * dtype.itemsize for stride in view.strides]
-        return np.ndarray(view.shape, dtype, data, 0, strides)
+        array: Array = np.ndarray(view.shape, dtype, data, 0, strides)
+        if not view.padding:  # a padded one is a copy
+            self._walks[block, view] = array
+        return array
