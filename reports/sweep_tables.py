@@ -2,7 +2,13 @@
 
 from typing import Any
 
-from tilespad.reports.sweep_wording import SCRATCHPAD_NAMES, ranked, short_keys, value_text
+from tilespad.reports.sweep_wording import (
+    SCRATCHPAD_NAMES,
+    bottleneck_text,
+    ranked,
+    short_keys,
+    value_text,
+)
 from tilespad.reports.tables import (
     MOST_ROWS,
     PHASE_HEADERS,
@@ -44,7 +50,7 @@ def points_table(sweep: Document) -> Table:
             size_cell(point[scratchpad]),
             *(error_cells(point["accuracy"]) if is_judged else ()),
         ]
-        rows.append([*row, Cell(point["bottleneck"]), Cell(", ".join(filter(marks.get, marks)))])
+        rows.append([*row, Cell(bottleneck_text(point)), Cell(", ".join(filter(marks.get, marks)))])
     return Table(headers, rows, caption=caption)
 
 

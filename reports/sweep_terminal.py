@@ -1,5 +1,7 @@
 """A sweep as terminal tables, with the answer last."""
 
+import math
+
 from rich.console import Console
 
 from tilespad._support.sweeps import METRICS
@@ -7,6 +9,7 @@ from tilespad.reports.console import print_table, say
 from tilespad.reports.sweep_wording import (
     OBJECTIVE_NAMES,
     SCRATCHPAD_NAMES,
+    bottleneck_text,
     limits_text,
     objective_text,
     point_flags,
@@ -15,7 +18,16 @@ from tilespad.reports.sweep_wording import (
     short_keys,
     value_text,
 )
-from tilespad.reports.wording import Document, energy_text, shortened, size_text, title_of
+from tilespad.reports.wording import (
+    Document,
+    counted,
+    energy_text,
+    nonfinite_count,
+    shortened,
+    size_text,
+    time_text,
+    title_of,
+)
 
 _MOST_ROWS = 32
 _EXCERPT_ROWS = 10
@@ -27,7 +39,7 @@ def print_sweep(console: Console, sweep: Document) -> None:
     """Every point if they are few; otherwise the best ones and the Pareto front."""
     points = sweep["points"]
     infeasible = [point for point in points if "infeasible" in point]
-    count = f"{len(points):,} point{'s' * (len(points) > 1)}"
+    count = counted(len(points), "point")
     say(console, f"{title_of(sweep)}: {count}, {len(infeasible):,} infeasible", "bold")
     if len(points) <= _MOST_ROWS:
         _print_points(console, sweep, points)
@@ -59,8 +71,9 @@ def print_sweep(console: Console, sweep: Document) -> None:
 def _print_points(console: Console, sweep: Document, points: list[Document]) -> None:
     scratchpad = sweep["pareto_over"][2]
     has_error = any("accuracy" in point for point in points)
-    headers = [*short_keys(sweep).values(), "cycles", *["max ULP"] * has_error, "energy"]
-    headers += [SCRATCHPAD_NAMES[scratchpad], "bottleneck", ""]
+    has_time = _clocks_differ(sweep)
+    headers = [*short_keys(sweep).values(), "cycles", *["time"] * has_time]
+    headers += [*["max ULP"] * has_error, "energy", SCRATCHPAD_NAMES[scratchpad], "bottleneck", ""]
     rows = []
     for point in points:
         row = [shortened(value_text(*item), _CELL_WIDTH) for item in point["settings"].items()]
@@ -72,15 +85,23 @@ def _print_points(console: Console, sweep: Document, points: list[Document]) -> 
             "Pareto": point["pareto"],
             "over limit": not point["within_limits"],
         }
-        row += [f"{point['cycles']['total']:,}", *([_error_text(point)] if has_error else [])]
+        row += [f"{point['cycles']['total']:,}", *[time_text(point["time_seconds"])] * has_time]
+        row += [_error_text(point)] if has_error else []
         row += [energy_text(point["energy_pj"]["total"]), size_text(point[scratchpad])]
-        rows.append([*row, point["bottleneck"], ", ".join(m for m in marks if marks[m])])
+        rows.append([*row, bottleneck_text(point), ", ".join(m for m in marks if marks[m])])
     print_table(console, headers, rows, left=(len(headers) - 2, len(headers) - 1))
+
+
+def _clocks_differ(sweep: Document) -> bool:
+    """Then fewer cycles need not be less time."""
+    timed = [point for point in sweep["points"] if "cycles" in point and point["cycles"]["total"]]
+    periods = [point["time_seconds"] / point["cycles"]["total"] for point in timed]
+    return any(not math.isclose(period, periods[0]) for period in periods)
 
 
 def _error_text(point: Document) -> str:
     accuracy = point["accuracy"]
-    wild = accuracy["new_nans"] + accuracy["new_infs"] + accuracy["lost_nonfinite"]
+    wild = nonfinite_count(accuracy)
     return f"{accuracy['max_ulp']:,}" + (f" (+{wild:,} NaN or inf)" if wild else "")
 
 

@@ -49,6 +49,11 @@ def objective_text(sweep: Document, point: Document) -> str:
     return scaled(value, ("", "k", "M", "G", "T")).strip()
 
 
+def bottleneck_text(point: Document) -> str:
+    """The unit's name. A point without cycles is saved with the host's, but has none."""
+    return str(point["bottleneck"]) if point["cycles"]["total"] else "none"
+
+
 def ranked(sweep: Document, points: list[Document]) -> list[Document]:
     """The feasible ones: the best, then those within the limits, each by the objective."""
     objective = OBJECTIVES[sweep["objective"]]

@@ -9,6 +9,7 @@ from tilespad.reports.summary import by_operator, by_placement, judged_ops
 from tilespad.reports.wording import (
     PHASES,
     Document,
+    counted,
     energy_text,
     flags_text,
     shape_text,
@@ -112,12 +113,15 @@ def _print_placements(console: Console, result: Document) -> None:
         f"{total.name} {total.ops:,} ({share_text(total.cycles['total'], whole)})"
         for total in by_placement(result)
     ]
-    say(console, f"{len(result['ops']):,} ops, with their share of the cycles: {', '.join(parts)}.")
+    say(
+        console,
+        f"{counted(len(result['ops']), 'op')}, with their share of the cycles: {', '.join(parts)}.",
+    )
     if estimated := [op["cycles"]["total"] for op in result["ops"] if op.get("estimated")]:
         share = share_text(sum(estimated), whole)
         say(
             console,
-            f"The cost of {len(estimated):,} op(s) on the host is an estimate: {share} of the cycles.",
+            f"The cost of {counted(len(estimated), 'op')} on the host is an estimate: {share} of the cycles.",
         )
 
 

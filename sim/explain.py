@@ -38,6 +38,8 @@ def _heading(group: Group) -> Iterator[str]:
             ", ".join(f"{t.name} {list(t.shape)} {t.dtype}" for t in tensors)
             for tensors in (node.inputs, node.outputs)
         )
+        if group.placement == "folded":
+            inputs = inputs or "..."  # a folded op lets go of its constants
         yield f"{outputs} = {node.operator.name}({inputs})"
     fused = ", fused into one kernel" if len(group.nodes) > 1 else ""
     reason = "; ".join(filter(None, (*(node.reason for node in group.nodes), group.reason)))

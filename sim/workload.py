@@ -64,7 +64,8 @@ def open_workload(request: Request) -> Workload:
     origin = origin_of(request.workload)
     document, settings, notes = scenario_tables(request), dict(request.settings), list[str]()
     if path and is_topology(path):
-        document, notes = topology_scenario(path, settings.pop(DTYPE_SETTING, None))
+        dtype = settings.pop(DTYPE_SETTING, None)
+        document, notes = topology_scenario(path, dtype, request.precision)
     if is_model := onnx_import.is_model(request.workload):
         document = _model_tables(settings, origin)
     assert document is not None

@@ -25,6 +25,7 @@ from tilespad.sim.sweep.point import Job, Row
 from tilespad.sim.sweep.pool import local_rows
 from tilespad.sim.sweep.preflight import check_grid, check_not_broken
 from tilespad.sim.sweep.shipping import packed
+from tilespad.sim.topology.scenario import DTYPE_SETTING
 from tilespad.sim.workload import Request, sweep_table
 
 
@@ -110,10 +111,11 @@ def run_sweep(request: Request, question: Question, execution: Execution) -> dic
 def _notes(job: Job, grid: Grid, of_first_point: tuple[str, ...]) -> list[str]:
     """Each hardware file in the grid may bring its own."""
     notes = list(of_first_point)
+    typed = {key: values[0] for key, values in grid.items() if key == DTYPE_SETTING}
     for key in (key for key in grid if lowered(key) in ("hardware", "hardware.base")):
         for base in grid[key]:
             with suppress(TilespadError):  # its points are reported as infeasible
-                notes += job.opened({key: base}).notes
+                notes += job.opened(typed | {key: base}).notes
     return list(dict.fromkeys(notes))
 
 

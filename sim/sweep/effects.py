@@ -45,6 +45,8 @@ def without_effect(
         is_room = key.lower() in ("hardware.scratchpad.bytes", "hardware.scratchpad.count")
         if is_room and not _largest_change(compared, "scratchpad_peak_bytes"):
             why = f"a tile that fits gains nothing from more room, and {why}"
+        if not any(point["cycles"]["total"] for line in compared for point in line):
+            why = "no op needs any cycles"
         if key in overridden and not change:
             is_schedule = key.lower().startswith("schedule")
             why = "each op's own schedule" if is_schedule else "the input or shape given for it"

@@ -14,15 +14,17 @@ def is_topology(path: Path) -> bool:
     return path.suffix.lower() in (".csv", ".tsv")
 
 
-def topology_scenario(path: Path, dtype: Any = None) -> tuple[dict[str, Any], list[str]]:
+def topology_scenario(
+    path: Path, dtype: Any = None, precision: str | None = None
+) -> tuple[dict[str, Any], list[str]]:
     """The scenario's tables, and sentences on how the file was read."""
     layers, notes = read_layers(path)
-    if dtype is None:
-        dtype = "float16"
+    if dtype is None and precision is None:
         notes.append(
             f"{path.name}: the data is float16 by default; for SCALE-Sim's one-byte words, "
             f"use --set {DTYPE_SETTING}=int8."
         )
+    dtype = "float16" if dtype is None else dtype
     tensors: dict[str, Any] = {}
     ops = []
     taken: set[str] = set()

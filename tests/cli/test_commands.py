@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +88,8 @@ def test_list(cli, what, entry):
         (["run", "activations", "--json", "no/such/r.json"], "does not exist"),
         (["run", "activations", "--json", "."], "is a folder"),
         (["run", "activations", "--timing-only", "--save-outputs", "o.npz"], "no outputs to save"),
+        (["run", "activations", "--trace", "-"], "only --json writes to standard output"),
+        (["sweep", "activations", "--csv", "-"], "only --json writes to standard output"),
         (["list", "hardware", "smw"], "did you mean 'smv'"),
     ],
 )
@@ -110,3 +114,80 @@ def test_a_failed_write_leaves_earlier_output_whole(cli, monkeypatch, failure):
     assert code == (2 if isinstance(failure, OSError) else 130)
     assert sorted(os.listdir()) == ["o.npz", "r.json", "s.toml"]
     assert Path("r.json").read_text() == Path("o.npz").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("command", ["run", "sweep", "validate"])
+def test_an_output_never_replaces_an_input(cli, command):
+    before = Path(write_scenario()).read_text()
+    code, _, err = cli(command, "s.toml", "--json", Path("s.toml").absolute())
+    assert (code, Path("s.toml").read_text()) == (2, before)
+    assert "would overwrite an input" in err
+
+
+def test_an_output_never_replaces_a_file_of_the_report(cli, monkeypatch):
+    monkeypatch.setattr("tilespad.reports.folder.report_files", lambda _: {"index.html": b""})
+    code, _, err = cli("run", write_scenario(), "--report", "r", "--json", "r/index.html")
+    assert (code, os.listdir()) == (2, ["s.toml"])
+    assert "is a file of the report" in err
+
+
+def run_apart(*arguments, stdout=subprocess.PIPE):
+    command = [sys.executable, "-m", "tilespad", *arguments]
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    return subprocess.run(
+        command, stdout=stdout, stderr=subprocess.PIPE, text=True, env=buffered, check=False
+    )
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize(
+    "line", ["run broadcast --timing-only --json -", "explain broadcast", "list examples"]
+)
+def test_a_full_standard_output_gets_a_message(line):
+    with open("/dev/full", "w") as full:
+        done = run_apart(*line.split(), stdout=full)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith("tilespad: error: standard output cannot be")
+
+
+def test_a_kernel_that_prints_leaves_the_json_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("p.py").write_text(
+        "import tilespad\n@tilespad.operator\ndef loud(x):\n    print('traced')\n    return x * x\n"
+    )
+    done = run_apart("run", write_scenario("loud"), "--plugin", "p.py", "--json", "-")
+    assert json.loads(done.stdout)["ops"][0]["op"] == "loud"
+    assert "traced" in done.stderr
+
+
+def test_a_folded_workload_blames_no_unit(cli):
+    arguments = (write_scenario(), "--set", "tensors.x.constant=true")
+    _, out, _ = cli("sweep", *arguments, "--vary", "hardware.cores=1,2", "--jobs", "1")
+    assert "changed nothing: no op needs any cycles" in out
+    assert "host" not in out
+
+
+def test_explain_marks_the_inputs_of_a_folded_onnx_node(cli):
+    onnx = pytest.importorskip("onnx")
+    parser = pytest.importorskip("onnx.parser")
+    header = '<ir_version: 8, opset_import: ["" : 17]>'
+    graph = "g () => (float[2] y) <float[2] w = {1.0, 2.0}> { y = Relu(w) }"
+    onnx.save(parser.parse_model(header + graph), "m.onnx")
+    assert "relu(...)" in cli("explain", "m.onnx")[1]
+
+
+@pytest.mark.parametrize(
+    ("vary", "is_shown"), [("hardware=smv,ascend-mini", True), ("hardware.cores=1,2", False)]
+)
+def test_a_sweep_shows_time_where_clocks_differ(cli, vary, is_shown):
+    _, out, _ = cli("sweep", write_scenario(), "--vary", vary, "--jobs", "1")
+    assert (" time " in out) == is_shown
+
+
+def test_a_converted_topology_is_not_called_float16(cli):
+    Path("t.csv").write_text("Layer,M,N,K,\nA,8,8,8,\n")
+    assert "float16" in cli("explain", "t.csv")[1]
+    assert "float16" not in cli("explain", "t.csv", "--precision", "float32")[1]
+    varied = ("--vary", "tensors.dtype=int8,float32", "--vary", "hardware=smv,axi-dma")
+    code, out, _ = cli("sweep", "t.csv", *varied, "--jobs", "1")
+    assert (code, "float16" in out) == (0, False)

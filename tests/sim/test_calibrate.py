@@ -144,4 +144,4 @@ def test_the_table_is_never_overwritten(cli, tmp_path):
     table = write_table(tmp_path / "t.csv", measurements("axi-dma", 30))
     code, _, err = cli("calibrate", table, "--out", "t.csv")
     assert (code, table.read_text().splitlines()[0]) == (2, COLUMNS)
-    assert "would overwrite the table" in err
+    assert "would overwrite an input" in err

@@ -1,10 +1,9 @@
 """`tilespad calibrate`."""
 
 from argparse import Namespace
-from pathlib import Path
 
 from tilespad._cli.destinations import Destinations
-from tilespad._support.errors import TilespadError, located
+from tilespad._support.errors import located
 from tilespad.accel.presets import resolve_hardware
 from tilespad.reports.console import plain_console, say
 from tilespad.reports.validation import print_calibration
@@ -16,12 +15,10 @@ from tilespad.sim.measured.table import read_measured
 def execute(arguments: Namespace) -> None:
     """Fit the table, write the hardware file, and print the values and the errors."""
     destinations = Destinations(arguments.json, arguments.out)
+    destinations.spare([arguments.table])
     base_name = DEFAULT_BASE if arguments.hardware is None else arguments.hardware
     base = resolve_hardware(base_name)
     rows = read_measured(arguments.table, describes_hardware=False)
-    for flag, path in (("--out", arguments.out), ("--json", arguments.json)):
-        if path not in (None, "-") and Path(path).resolve() == arguments.table.resolve():
-            raise TilespadError(f"{path}: {flag} would overwrite the table; name another file")
     with located(str(arguments.table)):
         document = calibration(rows, base)
 

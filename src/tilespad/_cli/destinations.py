@@ -1,13 +1,32 @@
 """Where a command's results go. Paths are checked before the work and written together after it."""
 
+import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tilespad._support.errors import TilespadError
 from tilespad._support.output import check_writable, write_files
 from tilespad._support.saved import json_bytes
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Around whatever goes to standard output, which may be a full disk or a closed pipe."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        # What is still buffered would fail again as Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise
+        raise TilespadError(
+            f"standard output cannot be written ({error.strerror or error}); "
+            "free space or send it elsewhere"
+        ) from None
 
 
 class Destinations:
@@ -19,6 +38,8 @@ class Destinations:
         self._folder = folder
         self._contents: dict[Path, bytes] = {}
         paths = [path for path in (self._json, *files) if path is not None]
+        if Path("-") in (*files, folder):
+            raise TilespadError("-: only --json writes to standard output; name a path instead")
         if folder is not None:
             check_writable(folder, folder=True)
         for path in paths:
@@ -28,6 +49,17 @@ class Destinations:
         if len({path.resolve() for path in self._named}) < len(self._named):
             raise TilespadError("two output flags name the same path; give each its own")
 
+    def spare(self, inputs: Iterable[str | Path | None]) -> None:
+        """Refuse to write over a file that the command reads."""
+        sources = [source for source in inputs if source is not None]
+        for path in filter(Path.is_file, self._named):
+            for source in sources:
+                with suppress(OSError, ValueError):  # a missing input is its reader's to report
+                    if path.samefile(source):
+                        raise TilespadError(
+                            f"{path}: the output would overwrite an input; name another file"
+                        )
+
     def add(self, path: Path | None, make: Callable[[], bytes]) -> None:
         """Make a file's contents, if it was asked for."""
         if path is not None:
@@ -36,7 +68,13 @@ class Destinations:
     def add_folder(self, make: Callable[[], dict[str, bytes]]) -> None:
         """Make the folder's files, if it was asked for."""
         if self._folder is not None:
+            named = {path.resolve() for path in self._named}
             for name, data in make().items():
+                if (self._folder / name).resolve() in named:
+                    raise TilespadError(
+                        f"{self._folder / name}: is a file of the report; give the other flag "
+                        "another name"
+                    )
                 if (self._folder / name).is_dir():
                     check_writable(self._folder / name)
                 self._contents[self._folder / name] = data
@@ -45,10 +83,10 @@ class Destinations:
         """Write everything, then print the JSON or `show` the tables."""
         self.add(self._json, lambda: json_bytes(document))
         write_files(self._contents)
-        if self._json_is_stdout:
-            sys.stdout.write(json_bytes(document).decode())
-        else:
-            show()
-        sys.stdout.flush()
+        with printing():
+            if self._json_is_stdout:
+                sys.stdout.write(json_bytes(document).decode())
+            else:
+                show()
         if self._named:
             print("Wrote " + ", ".join(map(str, self._named)), file=sys.stderr)

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from tilespad._cli.arguments import request_from
+from tilespad._cli.destinations import printing
 from tilespad.reports.wording import printable
 from tilespad.sim.explain import explanation
 from tilespad.sim.workload import open_workload
@@ -10,5 +11,7 @@ from tilespad.sim.workload import open_workload
 
 def execute(arguments: Namespace) -> None:
     """Print how each op would run."""
-    for line in explanation(open_workload(request_from(arguments))):
-        print(printable(line))
+    workload = open_workload(request_from(arguments))
+    with printing():
+        for line in explanation(workload):
+            print(printable(line))

@@ -3,6 +3,7 @@
 import textwrap
 from argparse import Namespace
 
+from tilespad._cli.destinations import printing
 from tilespad._support.errors import TilespadError, unknown
 from tilespad._support.schema import lowered
 from tilespad.accel.presets import PRESETS, resolved_text
@@ -11,6 +12,7 @@ from tilespad.reports.wording import printable
 from tilespad.sim.workload import EXAMPLES
 
 
+@printing()
 def execute(arguments: Namespace) -> None:
     """List names with a line each, or print one entry in full."""
     if arguments.what == "ops":

@@ -3,7 +3,6 @@
 import contextlib
 import importlib
 import io
-import os
 import sys
 from collections.abc import Sequence
 
@@ -26,7 +25,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             with contextlib.redirect_stdout(sys.stderr):  # standard output may be for JSON alone
                 load_plugin(path)
         importlib.import_module(f"tilespad._cli.{arguments.command}").execute(arguments)
-        sys.stdout.flush()
     except TilespadError as error:
         print(f"tilespad: error: {printable(error)}", file=sys.stderr)
         return _BAD_INPUT
@@ -34,6 +32,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("tilespad: interrupted", file=sys.stderr)
         return _INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _BROKEN_PIPE
     return 0

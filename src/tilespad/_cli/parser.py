@@ -29,10 +29,10 @@ def build_parser() -> ArgumentParser:
         "--save-outputs", type=Path, metavar="FILE.npz", help="save the output tensors"
     )
     run.add_argument("--report", type=Path, metavar="DIR", help="write a page and figures into DIR")
-
-    _add_sweep(command("sweep", "run a grid of settings: the best point and the Pareto front"))
     run.add_argument("--trace", type=Path, metavar="FILE", help="write a trace for Perfetto")
     run.add_argument("--advise", action="store_true", help="simulate changes, and list the best")
+
+    _add_sweep(command("sweep", "run a grid of settings: the best point and the Pareto front"))
 
     report = command(
         "report", "write a page and figures from saved JSON; several runs are compared"
@@ -44,7 +44,9 @@ def build_parser() -> ArgumentParser:
 
     validate = command("validate", "compare the DMA model with tables of measured cycles")
     validate.add_argument("tables", type=Path, nargs="+", metavar="MEASURED.csv")
-    validate.add_argument("--hardware", metavar="NAME|FILE", help="the model to check (axi-dma)")
+    validate.add_argument(
+        "--hardware", metavar="NAME|FILE", help="the model to check (default: axi-dma)"
+    )
     _add_json(validate)
     validate.add_argument(
         "--report", type=Path, metavar="DIR", help="plot predicted against measured"
@@ -56,7 +58,7 @@ def build_parser() -> ArgumentParser:
         "--out", type=Path, required=True, metavar="HARDWARE.toml", help="the file to write"
     )
     calibrate.add_argument(
-        "--hardware", metavar="NAME|FILE", help="the base to start from (axi-dma)"
+        "--hardware", metavar="NAME|FILE", help="the base to start from (default: axi-dma)"
     )
     _add_json(calibrate)
 
@@ -75,7 +77,7 @@ def _add_sweep(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="PATH=V1,V2,...",
-        help="values, or ranges A:B:STEP and A:B:x2 (the [sweep] table, or tiles and buffers)",
+        help="values, or ranges A:B:STEP and A:B:x2 (default: the [sweep] table, or tiles and buffers)",
     )
     add("--objective", metavar="NAME", help="cycles (the default), energy or energy-delay")
     add(
@@ -87,7 +89,7 @@ def _add_sweep(parser: ArgumentParser) -> None:
     )
     add("--values", action="store_true", help="compute the values too, and their error")
     add("--no-accuracy", action="store_true", help="skip the float64 comparison")
-    add("--jobs", type=int, metavar="N", help="how many processes (every core)")
+    add("--jobs", type=int, metavar="N", help="how many processes (default: every core)")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     add("--resume", type=Path, metavar="DIR", help="keep finished points in DIR, and reuse them")
     _add_json(parser)

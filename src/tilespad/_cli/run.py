@@ -1,8 +1,10 @@
 """`tilespad run`."""
 
 import io
+import sys
 import zipfile
 from argparse import Namespace
+from contextlib import redirect_stdout
 
 import numpy as np
 
@@ -27,8 +29,10 @@ def execute(arguments: Namespace) -> None:
         arguments.json, arguments.save_outputs, arguments.trace, folder=arguments.report
     )
     request = request_from(arguments)
-    workload = open_workload(request)
-    with progress_display() as progress:
+    # A user's kernel may print, and standard output may be for JSON alone.
+    with progress_display() as progress, redirect_stdout(sys.stderr):
+        workload = open_workload(request)
+        destinations.spare([*workload.files, *arguments.plugin])
         is_traced = arguments.trace is not None
         options = Options(not arguments.timing_only, not arguments.no_accuracy, is_traced, progress)
         result, outputs, slices = run_workload(workload, options)

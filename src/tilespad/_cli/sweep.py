@@ -14,6 +14,7 @@ from tilespad.reports.sweep_records import csv_bytes
 from tilespad.reports.sweep_terminal import print_sweep
 from tilespad.reports.wording import printable
 from tilespad.sim.sweep.driver import Execution, Question, run_sweep
+from tilespad.sim.workload import Request, workload_path
 
 
 def execute(arguments: Namespace) -> None:
@@ -29,7 +30,16 @@ def execute(arguments: Namespace) -> None:
     question = Question(
         vary, arguments.objective, limits, arguments.values, not arguments.no_accuracy
     )
-    document = _swept(arguments, question)
+    request = request_from(arguments)
+    destinations.spare(
+        [
+            workload_path(request.workload),
+            request.hardware,
+            *request.inputs.values(),
+            *arguments.plugin,
+        ]
+    )
+    document = _swept(arguments, request, question)
 
     def report() -> dict[str, bytes]:
         from tilespad.reports.folder import report_files
@@ -41,7 +51,7 @@ def execute(arguments: Namespace) -> None:
     destinations.deliver(document, lambda: print_sweep(plain_console(), document))
 
 
-def _swept(arguments: Namespace, question: Question) -> dict[str, Any]:
+def _swept(arguments: Namespace, request: Request, question: Question) -> dict[str, Any]:
     finished, reused = 0, None
 
     def notify(text: str) -> None:
@@ -59,7 +69,7 @@ def _swept(arguments: Namespace, question: Question) -> dict[str, Any]:
     try:
         # A user's kernel may print, and standard output may be for JSON alone.
         with progress_display() as display, redirect_stdout(sys.stderr):
-            return run_sweep(request_from(arguments), question, execution)
+            return run_sweep(request, question, execution)
     except (KeyboardInterrupt, TilespadError):
         if finished and arguments.resume:
             notify(f"Points saved in {arguments.resume}: {finished:,}. The same command resumes.")

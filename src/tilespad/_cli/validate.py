@@ -13,6 +13,7 @@ from tilespad.sim.measured.validation import rig_hardware, validation
 def execute(arguments: Namespace) -> None:
     """Replay the tables and print the error by group."""
     destinations = Destinations(arguments.json, folder=arguments.report)
+    destinations.spare([*arguments.tables, arguments.hardware])
     is_rig = arguments.hardware is None
     hardware = rig_hardware() if is_rig else resolve_hardware(arguments.hardware)
     rows = [
