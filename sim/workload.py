@@ -1,6 +1,7 @@
 """From what a user asks for to a checked workload: a graph, its hardware and its schedule."""
 
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -66,8 +67,10 @@ def open_workload(request: Request) -> Workload:
     if path and is_topology(path):
         dtype = settings.pop(DTYPE_SETTING, None)
         document, notes = topology_scenario(path, dtype, request.precision)
+    shapes = dict(request.shapes)
     if is_model := onnx_import.is_model(request.workload):
-        document = _model_tables(settings, origin)
+        document = {}
+        shapes |= _popped_shapes(settings, origin)
     assert document is not None
     document.pop("sweep", None)
     folder = path.parent if path else Path()
@@ -86,7 +89,7 @@ def open_workload(request: Request) -> Workload:
         description = DEFAULT if scenario.hardware is None else scenario.hardware
         hardware_folder = Path() if is_callers else folder
         hardware, hardware_notes = hardware_with_notes(description, hardware_folder)
-        shapes, precision = plain(request.shapes), request.precision
+        shapes, precision = plain(shapes), request.precision
     if is_model:
         graph, data_files = onnx_import.imported(
             request.workload, origin, scenario.schedule, given, shapes, precision
@@ -113,15 +116,18 @@ def open_workload(request: Request) -> Workload:
     )
 
 
-def _model_tables(settings: Mapping[str, Any], origin: str) -> dict[str, Any]:
-    """A model brings its own tensors and ops, and nothing else."""
-    for key in settings:
-        if lowered(str(key).split(".")[0]) in ("tensors", "ops"):
+def _popped_shapes(settings: dict[str, Any], origin: str) -> dict[str, Any]:
+    """A model brings its own tensors and ops; of them, only its inputs' shapes can be set."""
+    shapes = {}
+    for key in list(settings):
+        if match := re.fullmatch(r"tensors\.(.+)\.shape", str(key).strip(), re.IGNORECASE):
+            shapes[match[1]] = settings.pop(key)
+        elif lowered(str(key).split(".")[0]) in ("tensors", "ops"):
             raise TilespadError(
-                f"{origin}: setting {key!r}: an ONNX model takes settings for hardware, schedule "
-                "and outputs alone; change its inputs with --shape or --input"
+                f"{origin}: setting {key!r}: an ONNX model takes settings for hardware, schedule, "
+                "outputs and tensors.INPUT.shape alone; give data with --input"
             )
-    return {}
+    return shapes
 
 
 def scenario_tables(request: Request) -> dict[str, Any] | None:

@@ -121,7 +121,7 @@ def test_inputs_that_contradict_the_model(refusal, tmp_path):
     assert "unknown input 'c'" in refusal(whole, "--shape", "c=2x3")
     assert "the model takes int32" in refusal(whole, "--input", "a=floats.npy")
     assert f"holds {2**40}" in refusal(whole, "--input", "a=large.npy")
-    assert "hardware, schedule and outputs" in refusal(whole, "--set", "tensors.a.shape=2x3")
+    assert "tensors.INPUT.shape alone" in refusal(whole, "--set", "tensors.a.dtype=int8")
 
 
 def test_external_data_is_needed_for_values_alone(refusal, cli, tmp_path):

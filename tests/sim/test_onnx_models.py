@@ -185,3 +185,9 @@ def test_a_sweep_takes_a_model_and_a_precision(tmp_path):
         )
         alone = tilespad.run(whole, settings={"schedule.buffers": 2}, precision=precision)
         assert swept.to_dict()["best"]["cycles"] == alone.to_dict()["cycles"]
+
+
+def test_a_sweep_varies_the_batch_size():
+    whole = model([node("Relu", "x")], {"x": (F32, ["batch", 64])})
+    points = tilespad.sweep(whole, vary={"tensors.x.shape": [[1, 64], [8, 64]]}).to_dict()["points"]
+    assert [point["traffic_bytes"]["read"] for point in points] == [256, 2048]
