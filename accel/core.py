@@ -1,7 +1,7 @@
 """One core: it takes commands in order and starts each when the buffers it names allow."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 
 from tilespad._support.errors import InvariantError
 from tilespad.accel.commands import Block, Compute, Load, Stage
@@ -60,12 +60,19 @@ class Core:
         """Issue the first commands."""
         next(self._dispatcher)
 
+    def dismantle(self) -> None:
+        """The parts refer to each other, which would keep tensors until the next collection."""
+        self._dispatcher.close()
+        parts = (self._dma.load, self._dma.store, *self._units.values(), self._dma, self)
+        for part in parts:
+            vars(part).clear()
+
     def blocked(self) -> str:
         """What the core is stuck on."""
         command = describe(self._latest.command) if self._latest else "its first command"
         return f"core {self._index} is blocked at {command}"
 
-    def _dispatch(self, jobs: Iterable[int]) -> Iterator[None]:
+    def _dispatch(self, jobs: Iterable[int]) -> Generator[None, None, None]:
         """Issue commands, pausing at a load whose buffer is not free. Any completion resumes it."""
         stage, load, store = self._stage, self._dma.load, self._dma.store
         commands = stage.commands()

@@ -150,7 +150,7 @@ class DmaChannel:
         else:
             self._waiting.append((task, transfer, offered))
             if len(self._waiting) == 1:
-                self._stream_next()
+                self._stream_next(now)
 
     def _finish_at(self, task: Task, cycle: int) -> None:
         self._env.schedule(task, self._priority, cycle - self._env.now)
@@ -198,29 +198,31 @@ class DmaChannel:
         self._data_end += cycles
         self._done += cycles
 
-    def _stream_next(self) -> None:
+    def _stream_next(self, now: int) -> None:
         task, transfer, offered = self._waiting[0]
         first_beat, beats = self._time_alone(task, transfer, offered)
         cycles = self._data_end - first_beat
         flow = Flow(self._core, cycles, task.dram_bytes / cycles, beats / cycles, self._streamed)
         assert self._system.arbiter
-        self._system.arbiter.add(flow, first_beat - self._env.now)
+        self._system.arbiter.add(flow, first_beat - now)
 
-    def _streamed(self) -> None:
+    def _streamed(self, now: int) -> None:
         task = self._waiting.popleft()[0]
-        now = self._env.now
-        task.lost_cycles = now - self._data_end
-        self._postpone(task.lost_cycles)
-        self._finish_at(task, self._done)
+        if now != self._data_end:
+            task.lost_cycles = now - self._data_end
+            self._postpone(task.lost_cycles)
+        self._env.schedule(task, self._priority, self._done - now)
         if self._waiting:
-            self._stream_next()
+            self._stream_next(now)
 
     def finish(self, task: Task) -> None:
         """Move the bytes, and charge the engine's time since the last transfer ended."""
         meter, now = self._meter, self._env.now
         busy = now - meter.since
         if task.lost_cycles and busy:
-            lost = busy * task.lost_cycles // self._in_service(task, now)
+            # The engine stalled for the share of its time at the head of the channel that it lost.
+            at_head = now - (task.started if task.started > self._track.end else self._track.end)
+            lost = busy * task.lost_cycles // at_head if at_head > task.lost_cycles else busy
             meter.stall_cycles["memory_contention"] += lost
             busy -= lost
         meter.busy_cycles += busy
@@ -234,10 +236,6 @@ class DmaChannel:
         if self._scratchpad is not None:
             self._copy(task, self._scratchpad)
         self._retire(task, now)
-
-    def _in_service(self, task: Task, now: int) -> int:
-        """The transfer's time at the head of the channel, which includes what it lost."""
-        return max(now - max(task.started, self._track.end), task.lost_cycles)
 
     def _copy(self, task: Task, scratchpad: ScratchpadBytes) -> None:
         assert self._system.tensors is not None

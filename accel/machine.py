@@ -138,6 +138,8 @@ class _Machine:
         for core in self.cores:
             core.start()
         yield run.env.all_of([core.done for core in self.cores])
+        while self.cores:
+            self.cores.pop().dismantle()
 
         for event, routes in (("read_bytes", system.loads), ("written_bytes", system.stores)):
             measurement.events[event] += sum(

@@ -27,7 +27,7 @@ class Flow(Alarm):
     remaining_cycles: float  # if it were alone
     bytes_per_cycle: float
     beats_per_cycle: float  # on its core's DMA port
-    finished: Callable[[], None]
+    finished: Callable[[Any], None]  # told the cycle
     speed: float = 1.0
 
 
@@ -78,8 +78,7 @@ class SharedMemory:
     def _update(self, arriving: Any) -> None:
         now, flows = self._env.now, self._flows
         if now != self._updated:
-            self._advance(now - self._updated)
-            self._updated = now
+            self._advance(now)
         if arriving is not None:
             flows.append(arriving)
         if flows:
@@ -89,7 +88,8 @@ class SharedMemory:
                 self._alarm = Alarm(self._ring)
                 self._env.schedule(self._alarm, _FIRST, delay_cycles)
 
-    def _advance(self, elapsed_cycles: float) -> None:
+    def _advance(self, now: float) -> None:
+        elapsed_cycles, self._updated = now - self._updated, now
         ended = []
         for flow in self._flows:
             flow.remaining_cycles -= elapsed_cycles * flow.speed
@@ -100,7 +100,7 @@ class SharedMemory:
         self._is_updating = True
         for flow in ended:
             self._flows.remove(flow)
-            flow.finished()
+            flow.finished(now)
         self._is_updating = False
 
     def _divide(self) -> float:
@@ -116,8 +116,7 @@ class SharedMemory:
             _share_ports(flows)
         elif demand <= self._bytes_per_cycle:
             return soonest
-        _share_bandwidth(flows, self._bytes_per_cycle)
-        return min([flow.remaining_cycles / flow.speed for flow in flows])
+        return _share_bandwidth(flows, self._bytes_per_cycle)
 
 
 def _share_ports(flows: list[Flow]) -> None:
@@ -130,8 +129,11 @@ def _share_ports(flows: list[Flow]) -> None:
                 one.speed = min(1, max(0.5, 1 - rival.beats_per_cycle) / one.beats_per_cycle)
 
 
-def _share_bandwidth(flows: list[Flow], left: float) -> None:
-    """Modest flows get all that they ask for, and the others equal shares of the rest."""
+def _share_bandwidth(flows: list[Flow], left: float) -> float:
+    """Modest flows get all that they ask for, and the others equal shares of the rest.
+
+    Gives the time until the first flow ends.
+    """
     demands = [flow.bytes_per_cycle * flow.speed for flow in flows]
     fair, unserved = left, len(flows)
     for demand in sorted(demands):
@@ -140,6 +142,10 @@ def _share_bandwidth(flows: list[Flow], left: float) -> None:
             break
         left -= demand
         unserved -= 1
-    for flow, demand in zip(flows, demands, strict=True):
-        if demand > fair:
-            flow.speed *= fair / demand
+    soonest = math.inf
+    for flow in flows:
+        if flow.bytes_per_cycle * flow.speed > fair:
+            flow.speed = fair / flow.bytes_per_cycle
+        if (cycles := flow.remaining_cycles / flow.speed) < soonest:
+            soonest = cycles
+    return soonest

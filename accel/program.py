@@ -77,7 +77,7 @@ def program_of(instructions: Sequence[Instruction], outputs: Sequence[int]) -> P
     return _interned(renumbered, tuple(moved[index] for index in outputs))
 
 
-_interned = lru_cache(maxsize=4096)(Program)
+_interned = lru_cache(maxsize=256)(Program)
 
 
 def _needed(

@@ -74,7 +74,7 @@ def vector_cost(kernel: VectorKernel, hardware: Hardware) -> KernelCost:
     return KernelCost(cycles, stall_cycles, scratchpad_bytes, operations)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=128)
 def spilled_values(program: Program, registers: int) -> int:
     """How many values are live, at the worst moment, beyond the registers."""
     return max(0, *(_most_live(program, run, keep) - registers for run, keep in _walk(program)))
@@ -113,7 +113,7 @@ def _most_live(program: Program, run: list[int], keep: tuple[int, ...]) -> int:
     return most
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=128)
 def _passes(
     program: Program,
     reads: tuple[Loops, ...],

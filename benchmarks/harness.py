@@ -19,7 +19,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platfor
 def peak_megabytes(*arguments):
     """The resident memory of a command line, in a process of its own."""
     command = [sys.executable, "-c", PEAK_BYTES, *map(str, arguments)]
-    return int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout) / 1e6
+    return int(subprocess.run(command, check=True, capture_output=True).stdout) / 1e6
 
 
 class Ratio(NamedTuple):

@@ -19,20 +19,20 @@ def gelu(tiles):
     }
 
 
-def latencies(points):
+def launch_costs(points):
     """Points that differ, yet cost alike."""
     return range(10, 10 + points)
 
 
 def sweep(workload, points, jobs=1):
     return tilespad.sweep(
-        workload, vary={"hardware.memory.latency_cycles": latencies(points)}, jobs=jobs
+        workload, vary={"hardware.host.launch_cycles": launch_costs(points)}, jobs=jobs
     )
 
 
 def runs(workload, points):
-    for latency in latencies(points):
-        tilespad.run(workload, settings={"hardware.memory.latency_cycles": latency}, values=False)
+    for cycles in launch_costs(points):
+        tilespad.run(workload, settings={"hardware.host.launch_cycles": cycles}, values=False)
 
 
 def peak_and_kept_bytes(workload, points):

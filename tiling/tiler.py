@@ -93,9 +93,13 @@ class Tiler:
     def vector_step(self, program: Program, writes: Sequence[int]) -> Step:
         """A step on the vector unit. The program's inputs are positions among the operands."""
 
+        # Copied, so that a plan does not keep its tiler alive.
+        reduced, lane_loop = self.reduced, self.lane_loop
+        multiple = self.alignment if self.pads_rows else 1
+
         def kernel(shape: Shape, reads: tuple[View, ...], writes: tuple[View, ...]) -> VectorKernel:
-            row = round_up(shape[self.lane_loop], self.alignment if self.pads_rows else 1)
-            return VectorKernel(program, shape, self.reduced, self.lane_loop, row, reads, writes)
+            row = round_up(shape[lane_loop], multiple)
+            return VectorKernel(program, shape, reduced, lane_loop, row, reads, writes)
 
         return Step(program.inputs, tuple(writes), kernel, program)
 

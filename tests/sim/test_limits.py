@@ -1,6 +1,9 @@
+import gc
 import subprocess
 import sys
+import tracemalloc
 
+import numpy as np
 import pytest
 from helpers import scenario, timing
 
@@ -60,3 +63,19 @@ def test_a_real_cap_on_memory():
     command += " --shape features=1073741824"
     done = subprocess.run(["bash", "-c", command, sys.executable], capture_output=True, text=True)
     assert (done.returncode, "--timing-only" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("hardware", ["smv", "ascend-mini"])
+def test_tensors_are_freed_once_consumed_without_the_garbage_collector(hardware):
+    ops = [{"op": "neg", "inputs": [f"t{n}"], "output": f"t{n + 1}"} for n in range(12)]
+    x = np.ones(2**20, np.float32)
+    tilespad.run({"ops": ops[:1]}, hardware, inputs={"t0": x[:8]})  # imports take memory too
+    gc.disable()
+    tracemalloc.start()
+    try:
+        tilespad.run({"ops": ops}, hardware, inputs={"t0": x}, accuracy=False)
+        peak_bytes = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert peak_bytes < 4 * x.nbytes
