@@ -100,6 +100,8 @@ def _from_file(path: Path, followed: tuple[Path, ...], notes: list[str]) -> dict
     if path.resolve() in followed or len(followed) > limits.NESTING:
         raise TilespadError(f"{path}: its `base` leads back to itself; end the chain in a preset")
     with located(str(path)):
+        if not table:
+            raise TilespadError(f'is empty; write at least base = "{DEFAULT}"')
         table = lowered_keys(table)
         # A scenario's [hardware] table, cut out and saved, is a hardware file too.
         description = table["hardware"] if set(table) == {"hardware"} else table

@@ -151,3 +151,9 @@ def test_a_setting_cannot_name_two_ops():
     workload["ops"].append({"op": "elu", "inputs": ["y"], "output": "z", "name": "twin"})
     with pytest.raises(tilespad.TilespadError, match="use a position"):
         timing(workload, {"ops.twin.alpha": 2})
+
+
+def test_an_empty_hardware_file_is_not_taken_for_the_default(tmp_path):
+    (tmp_path / "h.toml").touch()
+    with pytest.raises(tilespad.TilespadError, match=r"h\.toml: is empty"):
+        timing(scenario("relu", (8,)), hardware=tmp_path / "h.toml")
