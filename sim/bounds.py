@@ -54,19 +54,17 @@ class Bounds:
         holding: defaultdict[int, float] = defaultdict(float)  # kernel cycles, by buffer held
         moves: defaultdict[int, list[tuple[LeastCost, float]]] = defaultdict(list)
         every_step = {n for n, operand in enumerate(operands) if _moves_every_step(plan, operand)}
-        reading_steps: Counter[int] = Counter()
         for step, extents, count in _step_shapes(plan, jobs):
             unit, cycles = self._kernel(step, extents)
             kernels[unit] += count * cycles
             for n in {*step.reads, *step.writes}:
                 holding[n] += count * cycles
-                reading_steps[n] += count
                 if n in every_step and (step.stores or operands[n].role == "input"):
                     moves[n].append(
                         (self._transfer(operands[n], operands[n].shape(extents)), count)
                     )
         if jobs == plan.jobs:
-            for n in reading_steps.keys() - every_step:
+            for n in holding.keys() - every_step:
                 if operands[n].role == "input":
                     moves[n] = list(self._all_loads(plan, operands[n], cores))
         total = {
@@ -92,15 +90,13 @@ class Bounds:
                 (cost.latency_cycles + holding[n]) / buffers / cores + (ends if buffers == 1 else 0)
             )
         busy = sum(kernels.values())
-        if plan.steps == plan.jobs and (
-            buffers == 1 or (not self._schedule.overlap and len(loads) and every_step >= set(total))
-        ):
+        serial = not self._schedule.overlap and every_step >= set(total)
+        if plan.steps == plan.jobs and (buffers == 1 or (serial and loads)):
             # No transfer overlaps a kernel.
             load, store = (
                 max([sum(c.channel_cycles for c in cs), *(c.latency_cycles for c in cs)])
                 for cs in (loads, stores)
             )
-            serial = not self._schedule.overlap and every_step >= set(total)
             bounds.append((busy + max(queue, load + store if serial else 0)) / cores)
             bounds.append((busy + load) / cores + tail)
         elif buffers == 1 and isinstance(first := plan.phases[0], Sweep):
