@@ -157,6 +157,10 @@ class Value:
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any) -> Value:
         """np.tanh(x), and arithmetic with a NumPy scalar on the left."""
+        if method != "__call__":
+            raise TilespadError(
+                f"a kernel works element by element, so it cannot use np.{ufunc.__name__}.{method}"
+            )
         values = (
             x if isinstance(x, Value) else constant_like(self, np.asarray(x).item())
             for x in operands

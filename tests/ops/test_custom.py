@@ -67,6 +67,7 @@ def test_it_fuses_and_may_use_other_operators():
     [
         (lambda x: x if x > 0 else -x, "cannot branch"),
         (lambda x: x.tan_h(), "did you mean 'tanh'"),
+        (lambda x: np.multiply.outer(x, x), "cannot use np.multiply.outer"),
         (lambda x: None, "should return a vector value"),
         (lambda x: x[0], "the kernel of broken failed with TypeError"),
     ],
