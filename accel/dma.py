@@ -1,6 +1,5 @@
 """A core's DMA engine: a read and a write channel behind one queue for set-up and flushes."""
 
-import math
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from tilespad.accel.meters import Slice
 from tilespad.accel.port import SharedPort
 from tilespad.accel.scratchpad import ScratchpadBytes
 from tilespad.accel.tensors import Tensors, region_array
-from tilespad.accel.transfers import Transfer, byte_runs, transfers_for
+from tilespad.accel.transfers import Transfer, byte_runs, transfers_for, whole_cycles
 from tilespad.accel.unit import Retire, Run, Task, describe
 
 
@@ -175,9 +174,9 @@ class DmaChannel:
         if first_beat < previous_end:  # behind a transfer on another interface
             self._postpone(previous_end - first_beat)
             first_beat = previous_end
-        dram_end = first_beat + task.dram_bytes / self._dram_bytes_per_cycle
+        dram_end = first_beat + whole_cycles(task.dram_bytes / self._dram_bytes_per_cycle)
         if dram_end > self._data_end:
-            self._postpone(math.ceil(dram_end - self._data_end))
+            self._postpone(dram_end - self._data_end)
         if self._done < previous_done:
             self._done = previous_done
         self._dram_bytes += task.dram_bytes

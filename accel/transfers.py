@@ -14,6 +14,11 @@ _MOST_REMEMBERED = 256
 Runs = tuple[Shape, Shape, int]  # counts, strides and length, in bytes
 
 
+def whole_cycles(cycles: float) -> int:
+    """Rounded up, but not for a float's own error: 448 bytes at 11.2 a cycle take 40 cycles."""
+    return math.ceil(cycles - 1e-6)
+
+
 def byte_runs(region: Region) -> Runs:
     """The contiguous runs that a transfer of `region` reads or writes in memory."""
     if region.packed:

@@ -1,6 +1,5 @@
 """A row's cycles for many candidate values: quickly, and with a count of the work done."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -86,7 +85,9 @@ class Estimator:
                     built[key] = self._hardware(combined(values, columns))
                 found[index] = self._time(row.work, built[key])
             first_beat, data_end, done, dram_bytes = found[index]
-            late = max(0, math.ceil(first_beat + dram_bytes / bytes_per_cycle - data_end))
+            late = max(
+                0, first_beat + transfers.whole_cycles(dram_bytes / bytes_per_cycle) - data_end
+            )
             yield values[SETUP] + done + late - CYCLES_AFTER_STATUS[direction]
 
     def _hardware(self, values: Values) -> Hardware:

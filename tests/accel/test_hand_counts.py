@@ -57,3 +57,21 @@ def test_lane_formats(dtype, lane_format, cycles):
         scenario("add", (2048,), (2048,), dtype=dtype), {"hardware.vector.format": lane_format}
     )
     assert result["units"]["core0.vector"]["busy_cycles"] == cycles
+
+
+@pytest.mark.parametrize("lines", [7, 161, 315, 343])
+def test_a_transfer_takes_as_long_whenever_it_starts(lines):
+    def cycles(launch_cycles, gigabytes_per_second):
+        settings = {
+            "hardware.host.launch_cycles": launch_cycles,
+            "hardware.memory.gigabytes_per_second": gigabytes_per_second,
+            "hardware.dma.bus_bytes": 32,
+            "hardware.host.descriptor_cycles": 0,
+            "schedule.staging": "in-place",
+        }
+        result = timing(scenario("relu", (16 * lines,)), settings, "axi-dma")
+        return result["cycles"]["compute"] - launch_cycles
+
+    assert cycles(0, 11.2) == cycles(10**6, 11.2)
+    # Seven lines take exactly 20 cycles, so a hair more bandwidth changes nothing.
+    assert cycles(0, 11.2) == cycles(0, 11.2001)
