@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 import tilespad
-from tilespad.accel.dtypes import ALL, FLOATS, NUMBERS
-from tilespad.accel.presets import PRESETS
-from tilespad.ops.catalog import BUILT_IN, operator_named
+from tilespad.accel.isa.dtypes import ALL, FLOATS, NUMBERS
+from tilespad.accel.spec.presets import PRESETS
+from tilespad.ops.library.catalog import BUILT_IN, operator_named
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- docs/generate_operators.py writes everything below this line. -->\n"

@@ -6,21 +6,21 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from tilespad._support.saved import is_sweep
-from tilespad.reports.accuracy import accuracy_figure
-from tilespad.reports.comparison import Run
-from tilespad.reports.comparison_figures import comparable_ops, speedups_figure, totals_figure
-from tilespad.reports.energy import energy_figure
-from tilespad.reports.occupancy import occupancy_figure
-from tilespad.reports.phases import MOST_BARS, phases_figure, types_figure
-from tilespad.reports.roofline import roofline_figure, roofline_ops
-from tilespad.reports.stalls import stalls_figure
-from tilespad.reports.summary import judged_ops
-from tilespad.reports.sweep_cycles import cycles_figure
-from tilespad.reports.sweep_heatmap import heatmap_figure
-from tilespad.reports.sweep_layout import plotted_keys
-from tilespad.reports.sweep_tradeoffs import error_figure, pareto_figure
-from tilespad.reports.timeline import timeline_figure
-from tilespad.reports.wording import Document
+from tilespad.reports.common.wording import Document
+from tilespad.reports.comparison.figures import comparable_ops, speedups_figure, totals_figure
+from tilespad.reports.comparison.matching import Run
+from tilespad.reports.run.accuracy import accuracy_figure
+from tilespad.reports.run.energy import energy_figure
+from tilespad.reports.run.occupancy import occupancy_figure
+from tilespad.reports.run.phases import MOST_BARS, phases_figure, types_figure
+from tilespad.reports.run.roofline import roofline_figure, roofline_ops
+from tilespad.reports.run.stalls import stalls_figure
+from tilespad.reports.run.summary import judged_ops
+from tilespad.reports.run.timeline import timeline_figure
+from tilespad.reports.sweep.cycles import cycles_figure
+from tilespad.reports.sweep.heatmap import heatmap_figure
+from tilespad.reports.sweep.layout import plotted_keys
+from tilespad.reports.sweep.tradeoffs import error_figure, pareto_figure
 
 Drawings = dict[str, Callable[[], Figure]]
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilespad.reports.catalog import Drawings, comparison_drawings, drawings_of
-from tilespad.reports.comparison import lettered
+from tilespad.reports.common.style import default_style, rendered, settled
+from tilespad.reports.common.wording import Document
+from tilespad.reports.comparison.matching import lettered
 from tilespad.reports.page import FORMATS, Images, comparison_page, page_of
-from tilespad.reports.style import default_style, rendered, settled
-from tilespad.reports.wording import Document
 
 _PRINT_DPI = 200
 

@@ -11,15 +11,16 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from tilespad._support.saved import is_sweep
-from tilespad.reports import sweep_wording, wording
 from tilespad.reports.catalog import drawings_of
-from tilespad.reports.comparison import Run, speedup
-from tilespad.reports.comparison_tables import comparison_notes, comparison_tables
-from tilespad.reports.run_tables import run_tables
-from tilespad.reports.style import PHASE_COLOURS, default_style, rendered, settled
-from tilespad.reports.summary import by_placement, judged_ops
-from tilespad.reports.sweep_tables import points_table
-from tilespad.reports.wording import Document, nonfinite_count, printable
+from tilespad.reports.common import wording
+from tilespad.reports.common.style import PHASE_COLOURS, default_style, rendered, settled
+from tilespad.reports.common.wording import Document, nonfinite_count, printable
+from tilespad.reports.comparison.matching import Run, speedup
+from tilespad.reports.comparison.tables import comparison_notes, comparison_tables
+from tilespad.reports.run.summary import by_placement, judged_ops
+from tilespad.reports.run.tables import run_tables
+from tilespad.reports.sweep import wording as sweep_wording
+from tilespad.reports.sweep.tables import points_table
 
 FORMATS = ("png", "svg", "pdf")
 Images = dict[str, bytes]  # SVG files by their figures' names

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from tilespad.reports.console import print_table
-from tilespad.reports.wording import Document
+from tilespad.reports.common.console import print_table
+from tilespad.reports.common.wording import Document
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,7 +31,7 @@ def print_calibration(console: Console, calibration: Document) -> None:
 
 def validation_figure(validation: Document) -> "Figure":
     """The rows around the diagonal, and their errors."""
-    from tilespad.reports.style import SERIES_COLOURS, SERIES_MARKERS, new_figure
+    from tilespad.reports.common.style import SERIES_COLOURS, SERIES_MARKERS, new_figure
 
     figure = new_figure(4.2)
     scatter, errors = figure.subplots(1, 2)

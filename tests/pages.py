@@ -4,7 +4,7 @@ from collections import defaultdict
 from html.parser import HTMLParser
 
 import tilespad
-from tilespad.reports.comparison import lettered
+from tilespad.reports.comparison.matching import lettered
 from tilespad.reports.page import comparison_page, page_of
 
 NAMES = ["<script>alert(1)</script>", "$x_1$", "[bold]", '_"><img src=x onerror=alert(2)>{{7*7}}']

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tilespad.accel.hardware import Scratchpad
+from tilespad.accel.spec.hardware import Scratchpad
 
 
 def place(sizes_bytes: Sequence[int], scratchpad: Scratchpad) -> list[tuple[int, int]] | None:

@@ -7,8 +7,8 @@ partial sums never leave the scratchpad. Then the vector unit runs the epilogue,
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 
-from tilespad.accel.commands import MatrixKernel, MatrixLoops, View
-from tilespad.accel.dtypes import Shape, accumulator_type
+from tilespad.accel.isa.commands import MatrixKernel, MatrixLoops, View
+from tilespad.accel.isa.dtypes import Shape, accumulator_type
 from tilespad.tiling.plan import Choice, Step, Sweep
 from tilespad.tiling.shapes import ShapeSpace, least_traffic
 from tilespad.tiling.space import Space

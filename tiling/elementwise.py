@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from tilespad.accel.commands import round_up
-from tilespad.accel.dtypes import Shape
-from tilespad.accel.hardware import Hardware
-from tilespad.ops.patterns import Access, Axis, Pattern
+from tilespad.accel.isa.commands import round_up
+from tilespad.accel.isa.dtypes import Shape
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.ops.language.patterns import Access, Axis, Pattern
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.tiler import Tiler
 

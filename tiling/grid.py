@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tilespad.accel.dtypes import BYTES, Array, Shape
-from tilespad.ops.patterns import Axis
+from tilespad.accel.isa.dtypes import BYTES, Array, Shape
+from tilespad.ops.language.patterns import Axis
 from tilespad.tiling.operands import Operand, span, window_extents
 from tilespad.tiling.tiler import Tiler
 

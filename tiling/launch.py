@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from tilespad.accel.commands import HostWork, Launch, Stage
+from tilespad.accel.isa.commands import HostWork, Launch, Stage
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Plan
 from tilespad.tiling.schedule import Schedule

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from tilespad.ops.patterns import Access
+from tilespad.ops.language.patterns import Access
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Step
 from tilespad.tiling.tiler import Layout, Tiler

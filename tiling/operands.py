@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from tilespad.accel.commands import Region, View, dense_strides, round_up
-from tilespad.accel.dtypes import BYTES, Shape
-from tilespad.ops.patterns import Access, Axis, Window
+from tilespad.accel.isa.commands import Region, View, dense_strides, round_up
+from tilespad.accel.isa.dtypes import BYTES, Shape
+from tilespad.ops.language.patterns import Access, Axis, Window
 
 Clip = tuple[int, int]  # how many of a window's positions lie before and after the tensor
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from tilespad.accel.commands import Buffer, Kernel, View
-from tilespad.accel.dtypes import Shape
-from tilespad.accel.program import Program
+from tilespad.accel.isa.commands import Buffer, Kernel, View
+from tilespad.accel.isa.dtypes import Shape
+from tilespad.accel.isa.program import Program
 from tilespad.tiling.operands import Operand
 
 MakeKernel = Callable[[Shape, tuple[View, ...], tuple[View, ...]], Kernel]

@@ -7,10 +7,10 @@ the kernel, while their running results stay in the scratchpad.
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from tilespad.accel.dtypes import Shape
-from tilespad.accel.primitives import REDUCTIONS
-from tilespad.accel.program import Instruction, Program, program_of
-from tilespad.ops.patterns import each_loop
+from tilespad.accel.isa.dtypes import Shape
+from tilespad.accel.isa.primitives import REDUCTIONS
+from tilespad.accel.isa.program import Instruction, Program, program_of
+from tilespad.ops.language.patterns import each_loop
 from tilespad.tiling.plan import Phase, Sweep
 from tilespad.tiling.tiler import Layout, Tiler
 

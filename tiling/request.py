@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError
-from tilespad.accel.commands import round_up
-from tilespad.accel.dtypes import Shape
+from tilespad.accel.isa.commands import round_up
+from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.plan import Choice, Plan
 from tilespad.tiling.tiler import Tiler
 

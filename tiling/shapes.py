@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilespad.accel.commands import round_up
-from tilespad.accel.dtypes import BYTES, Array, Shape
-from tilespad.accel.matrix import matrix_cycles
+from tilespad.accel.cost.matrix import matrix_cycles
+from tilespad.accel.isa.commands import round_up
+from tilespad.accel.isa.dtypes import BYTES, Array, Shape
 from tilespad.tiling.grid import Grid, even_extents
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Choice

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from operator import mul
 from typing import NamedTuple
 
-from tilespad.accel.commands import Block, Command, Compute, Kernel, Load, Region, Store
-from tilespad.accel.dtypes import Shape
+from tilespad.accel.isa.commands import Block, Command, Compute, Kernel, Load, Region, Store
+from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.operands import Clip, clip
 from tilespad.tiling.plan import Plan, Step, Sweep
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from tilespad.accel.commands import Buffer, VectorKernel, View, round_up
-from tilespad.accel.dtypes import BYTES, Shape
-from tilespad.accel.hardware import Hardware
-from tilespad.accel.program import Program
-from tilespad.accel.vector_cost import spilled_values
-from tilespad.ops.patterns import Access, Axis, Pattern, Tensor
-from tilespad.ops.tracing import traced
+from tilespad.accel.cost.vector import spilled_values
+from tilespad.accel.isa.commands import Buffer, VectorKernel, View, round_up
+from tilespad.accel.isa.dtypes import BYTES, Shape
+from tilespad.accel.isa.program import Program
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.ops.language.patterns import Access, Axis, Pattern, Tensor
+from tilespad.ops.language.tracing import traced
 from tilespad.tiling.allocation import place
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Choice, Phase, Plan, Step, loads_per_tile, tile_counts

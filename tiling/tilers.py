@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from tilespad.accel.hardware import Hardware
-from tilespad.ops.patterns import Pattern
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.ops.language.patterns import Pattern
 from tilespad.tiling.contraction import ContractionTiler
 from tilespad.tiling.elementwise import elementwise_tiler
 from tilespad.tiling.movement import MovementTiler

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tilespad.accel.dtypes import BYTES, Array
+from tilespad.accel.isa.dtypes import BYTES, Array
 from tilespad.tiling.operands import Operand, clip, window_span
 from tilespad.tiling.plan import Choice, tile_counts
 from tilespad.tiling.tiler import Tiler

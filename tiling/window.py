@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
-from tilespad.accel.commands import round_up
-from tilespad.accel.dtypes import BYTES, Shape
+from tilespad.accel.isa.commands import round_up
+from tilespad.accel.isa.dtypes import BYTES, Shape
 from tilespad.tiling.reduction import ReductionTiler
 
 

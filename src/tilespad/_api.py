@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from tilespad._support.errors import TilespadError, unknown
 from tilespad._support.output import check_writable, write_files, write_folder
 from tilespad._support.saved import is_sweep, json_bytes, read_saved
-from tilespad.accel.dtypes import Array
-from tilespad.ops.custom import define_custom
-from tilespad.reports.sweep_records import csv_bytes, records_of
-from tilespad.sim.runner import Options, run_workload
-from tilespad.sim.sweep.driver import Execution, Question, run_sweep
-from tilespad.sim.workload import Request, open_workload
+from tilespad.accel.isa.dtypes import Array
+from tilespad.ops.library.custom import define_custom
+from tilespad.reports.sweep.records import csv_bytes, records_of
+from tilespad.sim.inputs.workload import Request, open_workload
+from tilespad.sim.run.runner import Options, run_workload
+from tilespad.sim.studies.sweep.driver import Execution, Question, run_sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -13,7 +13,7 @@ from pages import NAMES, Page, chain, undrawn_page
 
 import tilespad
 from tilespad.reports.catalog import drawings_of
-from tilespad.reports.style import PHASE_COLOURS, settled
+from tilespad.reports.common.style import PHASE_COLOURS, settled
 
 HEADINGS = {
     "tensor prep": "tensor_prep",
@@ -129,7 +129,7 @@ def test_a_run_without_cycles_gets_from_the_flag_what_it_gets_from_its_json(cli,
 
 
 def test_many_ops_and_cores_stay_readable(monkeypatch):
-    monkeypatch.setattr("tilespad.reports.run_tables.MOST_ROWS", 25)
+    monkeypatch.setattr("tilespad.reports.run.tables.MOST_ROWS", 25)
     ops = [("relu" if n < 29 else "gelu", f"/encoder/layer.{n}/" + "long/" * 20) for n in range(30)]
     result = chain(*ops, shape=(64, 64), **{"hardware.cores": 64, "schedule.tile": 64})
     page = Page(undrawn_page(result))

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from tilespad._support.errors import TilespadError, quoted
-from tilespad.sim.settings import parsed_value
-from tilespad.sim.workload import Request
+from tilespad.sim.inputs.settings import parsed_value
+from tilespad.sim.inputs.workload import Request
 
 
 def request_from(arguments: Namespace) -> Request:

@@ -4,12 +4,12 @@ from argparse import Namespace
 
 from tilespad._cli.destinations import Destinations
 from tilespad._support.errors import located
-from tilespad.accel.presets import resolve_hardware
-from tilespad.reports.console import plain_console, say
+from tilespad.accel.spec.presets import resolve_hardware
+from tilespad.reports.common.console import plain_console, say
 from tilespad.reports.validation import print_calibration
-from tilespad.sim.measured.calibration import calibration
-from tilespad.sim.measured.hardware_file import DEFAULT_BASE, hardware_text
-from tilespad.sim.measured.table import read_measured
+from tilespad.sim.studies.measured.calibration import calibration
+from tilespad.sim.studies.measured.hardware_file import DEFAULT_BASE, hardware_text
+from tilespad.sim.studies.measured.table import read_measured
 
 
 def execute(arguments: Namespace) -> None:

@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from tilespad._cli.arguments import request_from
 from tilespad._cli.destinations import printing
-from tilespad.reports.wording import printable
-from tilespad.sim.explain import explanation
-from tilespad.sim.workload import open_workload
+from tilespad.reports.common.wording import printable
+from tilespad.sim.inputs.workload import open_workload
+from tilespad.sim.studies.explain import explanation
 
 
 def execute(arguments: Namespace) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tilespad._cli.parser import build_parser
 from tilespad._support.errors import TilespadError
-from tilespad.reports.wording import printable
+from tilespad.reports.common.wording import printable
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = build_parser().parse_args(argv)
         for path in getattr(arguments, "plugin", ()):
-            from tilespad.sim.plugins import load_plugin
+            from tilespad.sim.inputs.plugins import load_plugin
 
             with contextlib.redirect_stdout(sys.stderr):  # standard output may be for JSON alone
                 load_plugin(path)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from tilespad.sim.runner import Progress
+from tilespad.sim.run.runner import Progress
 
 _QUIET_SECONDS = 1
 _SECONDS_BETWEEN_LINES = 5
@@ -49,7 +49,7 @@ class _Display:
         if self._bar is None:
             from rich import progress
 
-            from tilespad.reports.console import plain_console
+            from tilespad.reports.common.console import plain_console
 
             bar = progress.Progress(
                 progress.BarColumn(),

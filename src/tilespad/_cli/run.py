@@ -12,13 +12,13 @@ from tilespad._cli.arguments import request_from
 from tilespad._cli.destinations import Destinations
 from tilespad._cli.progress import progress_display
 from tilespad._support.errors import TilespadError
-from tilespad.accel.dtypes import Array
-from tilespad.reports.console import plain_console
-from tilespad.reports.terminal import print_result
-from tilespad.reports.trace import trace_bytes
-from tilespad.sim.advice import advice_for
-from tilespad.sim.runner import Options, run_workload
-from tilespad.sim.workload import open_workload
+from tilespad.accel.isa.dtypes import Array
+from tilespad.reports.common.console import plain_console
+from tilespad.reports.run.terminal import print_result
+from tilespad.reports.run.trace import trace_bytes
+from tilespad.sim.inputs.workload import open_workload
+from tilespad.sim.run.runner import Options, run_workload
+from tilespad.sim.studies.advice import advice_for
 
 
 def execute(arguments: Namespace) -> None:

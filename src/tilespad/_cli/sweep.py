@@ -9,12 +9,12 @@ from tilespad._cli.arguments import pairs, request_from
 from tilespad._cli.destinations import Destinations
 from tilespad._cli.progress import progress_display
 from tilespad._support.errors import TilespadError
-from tilespad.reports.console import plain_console
-from tilespad.reports.sweep_records import csv_bytes
-from tilespad.reports.sweep_terminal import print_sweep
-from tilespad.reports.wording import printable
-from tilespad.sim.sweep.driver import Execution, Question, run_sweep
-from tilespad.sim.workload import Request, workload_path
+from tilespad.reports.common.console import plain_console
+from tilespad.reports.common.wording import printable
+from tilespad.reports.sweep.records import csv_bytes
+from tilespad.reports.sweep.terminal import print_sweep
+from tilespad.sim.inputs.workload import Request, workload_path
+from tilespad.sim.studies.sweep.driver import Execution, Question, run_sweep
 
 
 def execute(arguments: Namespace) -> None:

@@ -3,11 +3,11 @@
 from argparse import Namespace
 
 from tilespad._cli.destinations import Destinations
-from tilespad.accel.presets import resolve_hardware
-from tilespad.reports.console import plain_console
+from tilespad.accel.spec.presets import resolve_hardware
+from tilespad.reports.common.console import plain_console
 from tilespad.reports.validation import print_errors, validation_figure
-from tilespad.sim.measured.table import read_measured
-from tilespad.sim.measured.validation import rig_hardware, validation
+from tilespad.sim.studies.measured.table import read_measured
+from tilespad.sim.studies.measured.validation import rig_hardware, validation
 
 
 def execute(arguments: Namespace) -> None:
@@ -22,7 +22,7 @@ def execute(arguments: Namespace) -> None:
     document = validation(rows, hardware)
 
     def report() -> dict[str, bytes]:
-        from tilespad.reports.style import rendered
+        from tilespad.reports.common.style import rendered
 
         return {"validation.png": rendered(validation_figure(document), "png")}
 

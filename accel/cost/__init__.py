@@ -1,0 +1,1 @@
+"""What each kind of work costs, as pure functions of the hardware."""

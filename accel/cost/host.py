@@ -1,0 +1,64 @@
+"""The host: how long its threads take over some work."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from tilespad.accel.isa.commands import HostWork
+from tilespad.accel.spec.hardware import Hardware
+
+_MOST_HALVINGS = 16
+
+
+class HostTime(NamedTuple):
+    """One phase of the host's work."""
+
+    cycles: int
+    stall_cycles: int  # the part spent waiting for the DRAM
+    thread_cycles: int  # added up over the threads
+
+
+def host_time(work: HostWork, hardware: Hardware) -> HostTime:
+    """Threads take equal blocks in turn. A copy crosses the DRAM twice, which bounds them all."""
+    host = hardware.host
+    serial_cycles = (
+        work.copied_bytes * host.copy_cycles_per_byte
+        + work.runs * host.copy_cycles_per_run
+        + work.descriptors * host.descriptor_cycles
+        + work.operations * host.operation_cycles
+    )
+    size_bytes = work.size_bytes
+    if not size_bytes:
+        return HostTime(0, 0, 0)
+
+    # Where there are only descriptors to build, a block holds at least one.
+    only_descriptors = work.descriptors and not work.copied_bytes and not work.operations
+    least_bytes = -(-size_bytes // work.descriptors) if only_descriptors else 1
+
+    def split(block_bytes: int) -> tuple[float, int]:
+        """The slowest thread's cycles, and how many blocks are handed to the pool."""
+        block_bytes = max(block_bytes, least_bytes)
+        blocks = -(-size_bytes // block_bytes)
+        if blocks == 1:
+            return serial_cycles, 0
+        rounds = -(-blocks // host.threads)
+        # The first thread has the most; the short last block is its own only if it has one extra.
+        short_bytes = blocks * block_bytes - size_bytes if (blocks - 1) % host.threads == 0 else 0
+        share = (rounds * block_bytes - short_bytes) / size_bytes
+        return share * serial_cycles + rounds * host.block_cycles, blocks
+
+    sizes: Iterable[int] = _halvings(size_bytes) if host.threads > 1 else [size_bytes]
+    if isinstance(host.block, int):
+        sizes = [host.block]
+    slowest_cycles, blocks = min(map(split, sizes))
+    busy_cycles = math.ceil(slowest_cycles)
+    dram_cycles = math.ceil(2 * work.copied_bytes / hardware.dram_bytes_per_cycle)
+    stall_cycles = max(0, dram_cycles - busy_cycles)
+    thread_cycles = math.ceil(serial_cycles) + blocks * host.block_cycles
+    return HostTime(busy_cycles + stall_cycles, stall_cycles, thread_cycles)
+
+
+def _halvings(size_bytes: int) -> Iterator[int]:
+    for _ in range(_MOST_HALVINGS):
+        yield size_bytes
+        size_bytes = -(-size_bytes // 2)

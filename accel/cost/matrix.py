@@ -1,0 +1,59 @@
+"""The matrix unit: what a tile's product costs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tilespad.accel.cost.vector import KernelCost
+from tilespad.accel.isa.commands import MatrixKernel, MatrixLoops
+from tilespad.accel.isa.dtypes import BYTES, accumulator_type
+from tilespad.accel.spec.hardware import Matrix
+
+MULTIPLY_ADD = "multiply_add"  # its class among the counted operations
+_SYSTOLIC = ("ws", "os", "is")
+
+
+def multiply_adds_per_cycle(matrix: Matrix) -> int:
+    """The unit's peak."""
+    return matrix.rows * matrix.cols * (matrix.rows if matrix.dataflow == "cube" else 1)
+
+
+def _pieces(size: Any, piece: int) -> Any:
+    return -(-size // piece)
+
+
+def matrix_cycles(matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dtype: str) -> Any:
+    """Cycles for a tile of `extents`, which may be arrays of candidates."""
+    batch, m, n, depth, taps = (math.prod(extents[loop] for loop in group) for group in loops)
+    rows, cols, k = matrix.rows, matrix.cols, depth * taps
+    if matrix.dataflow == "ws":
+        cycles = _pieces(k, rows) * _pieces(n, cols) * (2 * rows + cols + m - 2)
+    elif matrix.dataflow == "is":
+        cycles = _pieces(k, rows) * _pieces(m, cols) * (2 * rows + cols + n - 2)
+    elif matrix.dataflow == "os":
+        cycles = _pieces(m, rows) * _pieces(n, cols) * (rows + cols + k - 2)
+    else:  # dot products of `cols` channels, for `rows` outputs, one tap at a time
+        positions = _pieces(m, rows) if matrix.dataflow == "cube" else m
+        cycles = positions * _pieces(n, rows) * _pieces(depth, cols) * taps
+    drain = 0 if matrix.dataflow in _SYSTOLIC else matrix.latency_cycles
+    return batch * cycles * _pieces(BYTES[dtype], BYTES[matrix.format]) + drain
+
+
+def matrix_cost(kernel: MatrixKernel, matrix: Matrix) -> KernelCost:
+    """The unit has its own scratchpad ports, so it never waits for them."""
+    batch, m, n, depth, taps = (
+        math.prod(kernel.shape[loop] for loop in group) for group in kernel.loops
+    )
+    rows, cols, k = matrix.rows, matrix.cols, depth * taps
+    # How often each operand is streamed through the array, and each partial sum written.
+    a, b, sums = {
+        "ws": (_pieces(n, cols), 1, _pieces(k, rows)),
+        "is": (1, _pieces(m, cols), _pieces(k, rows)),
+        "os": (_pieces(n, cols), _pieces(m, rows), 1),
+        "mac": (_pieces(n, rows), 1, _pieces(depth, cols) * taps),
+        "cube": (_pieces(n, rows), _pieces(m, rows), 1),
+    }[matrix.dataflow]
+    width, sum_width = BYTES[kernel.dtype], BYTES[accumulator_type(kernel.dtype)]
+    moved = (a * m * k + b * k * n) * width + (sums + kernel.accumulates) * m * n * sum_width
+    cycles = matrix_cycles(matrix, kernel.loops, kernel.shape, kernel.dtype)
+    return KernelCost(cycles, 0, batch * moved, {(MULTIPLY_ADD, width): batch * m * n * k})

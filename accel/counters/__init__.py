@@ -1,0 +1,1 @@
+"""What a run leaves behind: cycles, events and energy."""

@@ -1,0 +1,1 @@
+"""The contract between tilers and the machine: types, programs, commands and stages."""

@@ -1,0 +1,72 @@
+"""The vector unit's primitives: each gives its exact result, rounded once to its format."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tilespad.accel.isa.dtypes import Array, bits, converted
+
+
+class Primitive(NamedTuple):
+    """What a primitive computes, and the class that sets its timing and energy."""
+
+    cost_class: str
+    function: Callable[..., Array]
+
+
+def _through_float64(function: Callable[..., Array]) -> Callable[[Array], Array]:
+    """NumPy's narrow transcendentals change their last bit with the CPU."""
+
+    def rounded(x: Array) -> Array:
+        return np.asarray(function(x, dtype=np.float64), x.dtype)
+
+    return rounded
+
+
+def _extreme(function: np.ufunc, on_zeros: np.ufunc) -> Callable[[Array, Array], Array]:
+    """A minimum or maximum that puts -0 below +0, which NumPy leaves to the CPU."""
+
+    def ordered(a: Array, b: Array) -> Array:
+        result: Array = function(a, b)
+        if result.dtype.kind == "f" and (tied := a == b).any():
+            return np.where(tied, on_zeros(bits(a), bits(b)).view(result.dtype), result)
+        return result
+
+    return ordered
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers truncate, and give 0 for a zero divisor as in NumPy."""
+    quotient: Array = a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    return quotient
+
+
+PRIMITIVES = {
+    "add": Primitive("add", np.add),
+    "sub": Primitive("add", np.subtract),
+    "mul": Primitive("multiply", np.multiply),
+    "div": Primitive("divide", _divide),
+    "neg": Primitive("simple", np.negative),
+    "abs": Primitive("simple", np.abs),
+    "min": Primitive("simple", _extreme(np.minimum, np.bitwise_or)),
+    "max": Primitive("simple", _extreme(np.maximum, np.bitwise_and)),
+    "max_number": Primitive("simple", np.fmax),  # ignores a NaN
+    "less": Primitive("simple", np.less),
+    "less_equal": Primitive("simple", np.less_equal),
+    "equal": Primitive("simple", np.equal),
+    "select": Primitive("simple", np.where),
+    "convert": Primitive("simple", converted),
+    "floor": Primitive("simple", np.floor),
+    "ceil": Primitive("simple", np.ceil),
+    "exp": Primitive("special", _through_float64(np.exp)),
+    "log": Primitive("special", _through_float64(np.log)),
+    "sqrt": Primitive("special", np.sqrt),
+    "reciprocal": Primitive("special", np.reciprocal),
+    "reduce_sum": Primitive("add", np.add),
+    "reduce_max": Primitive("simple", np.maximum),
+    "reduce_min": Primitive("simple", np.minimum),
+}
+
+# Each reduction, and the primitive that joins two of its partial results.
+REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}

@@ -1,0 +1,1 @@
+"""The SimPy units, which execute stages and their commands."""

@@ -1,0 +1,90 @@
+"""What the units of a core have in common: commands in flight, and the run they belong to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import simpy
+
+from tilespad.accel.counters.meters import Measurement, Meter, Track
+from tilespad.accel.isa.commands import Region
+from tilespad.accel.spec.hardware import Hardware
+
+
+class Alarm(simpy.Event):
+    """An event for `env.schedule`. Unlike a timeout, it can be given a priority."""
+
+    _ok = True
+    _value = None
+
+    def __init__(self, callback: Callable[[Any], None]) -> None:
+        self.callbacks = [callback]
+
+
+class Task(Alarm):
+    """A command in flight. It is also the one SimPy event of its completion."""
+
+    command: Any
+    unit: "Unit"
+    tile: int
+    waits: int
+    dependents: "list[Task]"
+    started: int
+    route: Any
+    lost_cycles = 0  # to other transfers
+    dram_bytes = 0
+
+    def __init__(self, unit: "Unit", command: Any, tile: int) -> None:
+        self.callbacks = [unit.finish]
+        self.unit = unit
+        self.command = command
+        self.tile = tile
+        self.waits = 0
+        self.dependents = []
+
+
+class Unit(Protocol):
+    """Anything that executes commands.
+
+    The core calls `start` once a task's dependencies are met. The unit schedules the task as an
+    event, and its `finish` ends by handing the task back to the core.
+    """
+
+    kind: str
+
+    def start(self, task: Task, now: int, cause: str) -> None:
+        """Begin; `cause` is what the unit was waiting for."""
+
+    def finish(self, task: Any) -> None:
+        """Apply the command's effect, and count it."""
+
+    def close(self) -> None:
+        """Add the stage's counters to the measurement."""
+
+
+Retire = Callable[[Task, int], None]
+
+
+@dataclass
+class Run:
+    """What all units share while one operator runs."""
+
+    env: simpy.Environment
+    hardware: Hardware
+    measurement: Measurement
+
+    def meter(self, unit: str) -> Meter:
+        """The unit's meter, which starts with the compute phase."""
+        return self.measurement.meters.setdefault(unit, Meter(self.measurement.prep_cycles))
+
+    def track(self, lane: str) -> Track:
+        """A lane of the timeline."""
+        return self.measurement.tracks.setdefault(lane, Track())
+
+
+def describe(command: Any) -> str:
+    """A command in a few words, for the message of a broken invariant."""
+    region: Region | None = getattr(command, "region", None)
+    if region is None:
+        return f"a kernel writing {', '.join(block.buffer.name for block in command.writes)}"
+    return f"{type(command).__name__.lower()} of {region.tensor!r} at element {command.offset}"

@@ -1,0 +1,1 @@
+"""What a chip is: its description, and the presets."""

@@ -1,0 +1,1 @@
+"""The bytes in each memory, and what kernels make of them."""

@@ -1,0 +1,1 @@
+"""How an operator is written: vector values, access patterns, tracing and fusion."""

@@ -1,0 +1,34 @@
+"""Every operator, by name. Importing a family's module defines its operators."""
+
+from tilespad._support.errors import TilespadError, unknown
+from tilespad._support.schema import lowered
+from tilespad.ops.language.definition import DEFINED, Operator
+from tilespad.ops.library import (  # noqa: F401
+    activations,
+    arithmetic,
+    comparisons,
+    contractions,
+    exponentials,
+    gradients,
+    movement,
+    normalization,
+    pooling,
+    reductions,
+    relayout,
+    segments,
+    special,
+)
+
+BUILT_IN = frozenset(DEFINED)
+
+
+def operator_named(name: str) -> Operator:
+    """The operator that a user's name stands for."""
+    if lowered(name) not in DEFINED:
+        raise TilespadError(unknown("op", name, DEFINED, see="tilespad list ops"))
+    return DEFINED[lowered(name)]
+
+
+def all_operators() -> list[Operator]:
+    """In alphabetical order."""
+    return [DEFINED[name] for name in sorted(DEFINED)]

@@ -1,0 +1,1 @@
+"""What every report shares: wording, tables, the terminal and figure style."""

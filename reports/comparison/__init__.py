@@ -1,0 +1,1 @@
+"""The tables and figures that set several runs side by side."""

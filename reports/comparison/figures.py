@@ -1,0 +1,98 @@
+"""The figures of a comparison."""
+
+import math
+from collections.abc import Sequence
+from itertools import cycle
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from tilespad.reports.common.style import (
+    SERIES_COLOURS,
+    SERIES_MARKERS,
+    label,
+    legend_below,
+    name_rows,
+    new_figure,
+    tidy,
+)
+from tilespad.reports.common.wording import PHASES, micro, speedup_text, time_text
+from tilespad.reports.comparison.matching import (
+    Match,
+    Run,
+    has_one_clock,
+    matched_ops,
+    op_speedup,
+    speedup,
+)
+from tilespad.reports.run.phases import MOST_BARS, Bar, stacked_phases
+
+
+def totals_figure(runs: Sequence[Run]) -> Figure:
+    """In cycles if the runs share a clock, and otherwise in time."""
+    in_cycles = has_one_clock(runs)
+    bars: list[Bar] = []
+    for index, run in enumerate(runs):
+        cycles, clock_mhz = run.result["cycles"], run.result["hardware"]["clock_mhz"]
+        lengths = {
+            phase: cycles[phase] * (1 if in_cycles else 1000 / clock_mhz) for phase in PHASES
+        }
+        end = f"{cycles['total']:,}" if in_cycles else micro(time_text(run.result["time_seconds"]))
+        ratio = speedup(runs, index, runs[0].result["cycles"]["total"], cycles["total"])
+        bars.append(
+            (_name(run), lengths, end + (f" ({speedup_text(ratio)})" if index and ratio else ""))
+        )
+    figure = stacked_phases("Time by phase, with the speed-up over A", bars)
+    if not in_cycles:
+        figure.axes[0].set_xlabel("time")
+        figure.axes[0].xaxis.set_major_formatter(lambda ns, _: micro(time_text(ns / 1e9)))
+    return figure
+
+
+def comparable_ops(runs: Sequence[Run]) -> list[Match]:
+    """Those with a speed-up in some run."""
+    later = range(1, len(runs))
+    return [m for m in matched_ops(runs) if any(op_speedup(runs, run, m) for run in later)]
+
+
+def speedups_figure(runs: Sequence[Run]) -> Figure:
+    """On a log scale, so that twice as slow is as far from 1 as twice as fast."""
+    matches = comparable_ops(runs)
+    title = f"Speed-up by op over {_name(runs[0])}"
+    if len(matches) > MOST_BARS:
+        title += f"\nThe {MOST_BARS} costliest in A, of {len(matches):,}"
+        matches = sorted(matches, key=lambda match: -match.cycles(0)["total"])[:MOST_BARS]
+    later = len(runs) - 1
+    row_inches = min(0.5, 0.2 + 0.07 * later)
+    figure = new_figure(1.7 + 0.1 * later + row_inches * len(matches), title)
+    axes = figure.subplots()
+    entries, ratios = [], [1.0]
+    # One marker fewer than there are colours, so that their pairs do not repeat.
+    looks = zip(cycle(SERIES_COLOURS), cycle(SERIES_MARKERS[:-1]))
+    for run, (colour, marker) in zip(range(1, len(runs)), looks, strict=False):
+        offset = 0.7 * ((run - 0.5) / later - 0.5)
+        spots = [(op_speedup(runs, run, match), row + offset) for row, match in enumerate(matches)]
+        xs, ys = [x for x, _ in spots if x], [y for x, y in spots if x]
+        axes.hlines(ys, 1, xs, color=colour, linewidth=1)
+        (marks,) = axes.plot(xs, ys, marker, color=colour, ms=6, label=runs[run].letter)
+        entries.append((marks, _name(runs[run])))
+        ratios += xs
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xscale("log")
+    low, high = min(ratios) / 1.15, max(ratios) * 1.15
+    axes.set_xlim(low, high)
+    name_rows(axes, [label(match.name, 48) for match in matches])
+    tidy(axes, "", "speed-up (A's time / this run's time, log scale)")
+    decades = math.log10(high / low)
+    steps = (
+        (1, 1.25, 1.5, 2, 3, 4, 5, 6, 8) if decades < 0.8 else (1, 2, 5) if decades < 2.5 else (1,)
+    )
+    axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=10))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}\u00d7"))
+    legend_below(figure, entries)
+    return figure
+
+
+def _name(run: Run) -> str:
+    return f"{run.letter}: {label(run.name)}"

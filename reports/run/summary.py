@@ -1,0 +1,77 @@
+"""A run added up: its ops by where they ran and by what they are, and its units by kind."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tilespad._support.structure import PLACEMENTS
+from tilespad.reports.common.wording import PHASES, Document
+
+_MOST_CORES_APART = 2
+
+
+class Total(NamedTuple):
+    """Some ops together."""
+
+    name: str
+    ops: int
+    cycles: dict[str, int]  # by phase, and "total"
+    estimated_cycles: int
+
+
+class UnitTime(NamedTuple):
+    """One unit's cycles, or the sum over the same unit of every core."""
+
+    name: str
+    busy_cycles: int
+    stall_cycles: Counter[str]
+
+    @property
+    def cycles(self) -> int:
+        """Busy or not."""
+        return self.busy_cycles + self.stall_cycles.total()
+
+
+def by_placement(result: Document) -> list[Total]:
+    """Every kind of placement, also those that no op has."""
+    found = {total.name: total for total in _totals(result, lambda op: op["placement"])}
+    return [found.get(name) or _total(name, []) for name in PLACEMENTS]
+
+
+def by_operator(result: Document) -> list[Total]:
+    """The costliest type first."""
+    return sorted(_totals(result, lambda op: op["op"]), key=lambda total: -total.cycles["total"])
+
+
+def judged_ops(result: Document) -> list[Document]:
+    """The ops with an error of their own. A fused op repeats its group's."""
+    own = ("accelerator", "host")
+    return [op for op in result["ops"] if "accuracy" in op and op["placement"] in own]
+
+
+def unit_times(result: Document) -> list[UnitTime]:
+    """The units that did any work. Many cores are added up, their idle ones too."""
+    cores = result["hardware"]["cores"]
+    groups: dict[str, list[Document]] = {}
+    for name, unit in result["units"].items():
+        is_pooled = cores > _MOST_CORES_APART and name.startswith("core")
+        pool = f"{name.partition('.')[2]}, all {cores} cores" if is_pooled else name
+        groups.setdefault(pool, []).append(unit)
+    return [
+        UnitTime(name, busy, sum((Counter(unit["stall_cycles"]) for unit in units), Counter()))
+        for name, units in groups.items()
+        if (busy := sum(unit["busy_cycles"] for unit in units))
+    ]
+
+
+def _totals(result: Document, name_of: Callable[[Document], str]) -> list[Total]:
+    groups: dict[str, list[Document]] = {}
+    for op in result["ops"]:
+        groups.setdefault(name_of(op), []).append(op)
+    return [_total(name, ops) for name, ops in groups.items()]
+
+
+def _total(name: str, ops: list[Document]) -> Total:
+    cycles = {key: sum(op["cycles"][key] for op in ops) for key in (*PHASES, "total")}
+    estimated = sum(op["cycles"]["total"] for op in ops if op.get("estimated"))
+    return Total(name, len(ops), cycles, estimated)

@@ -1,0 +1,110 @@
+"""The tables of a run's page."""
+
+from tilespad.reports.common.tables import (
+    BLANK,
+    MOST_ROWS,
+    PHASE_HEADERS,
+    Cell,
+    Table,
+    count_cell,
+    energy_cell,
+    error_cells,
+    phase_cells,
+    share_cell,
+    size_cell,
+    speedup_cell,
+)
+from tilespad.reports.common.wording import Document, flags_text, shape_text, spoken
+from tilespad.reports.run.settings import settings_of
+from tilespad.reports.run.summary import Total, by_operator, by_placement, judged_ops, unit_times
+
+_MOST_IN_ORDER = 20
+
+
+def run_tables(result: Document) -> dict[str, Table]:
+    """By the id that each has in the page."""
+    settings = [[Cell(path), Cell(value)] for path, value in settings_of(result).items()]
+    return {
+        "advice": _advice(result.get("advice", [])),
+        "placements": _totals("placement", by_placement(result), result),
+        "types": _totals("type", by_operator(result), result),
+        "units": _units(result),
+        "ops": _ops(result),
+        "settings": Table(["setting", "value"], settings),
+    }
+
+
+def _advice(advice: list[Document]) -> Table:
+    rows = [
+        [
+            Cell(entry["change"]),
+            speedup_cell(entry["speedup"]),
+            count_cell(entry["cycles"]),
+            energy_cell(entry["energy_pj"]),
+            Cell(flags_text(entry["settings"]), is_code=True),
+        ]
+        for entry in advice
+    ]
+    return Table(["change", "speed-up", "cycles", "energy", "flags"], rows)
+
+
+def _totals(heading: str, totals: list[Total], result: Document) -> Table:
+    def note(total: Total) -> str:
+        if total.estimated_cycles in (0, total.cycles["total"]):
+            return "estimated" if total.estimated_cycles else ""
+        return f"{total.estimated_cycles:,} estimated"
+
+    rows = [
+        [
+            Cell(total.name),
+            count_cell(total.ops),
+            *phase_cells(total.cycles, note(total)),
+            share_cell(total.cycles["total"], result["cycles"]["total"]),
+        ]
+        for total in totals
+        if total.ops
+    ]
+    return Table([heading, "ops", *PHASE_HEADERS, "share"], rows)
+
+
+def _units(result: Document) -> Table:
+    units = unit_times(result)
+    causes = sorted({cause for unit in units for cause in unit.stall_cycles})
+    rows = [
+        [Cell(unit.name), count_cell(unit.busy_cycles)]
+        + [count_cell(n) if (n := unit.stall_cycles[cause]) else BLANK for cause in causes]
+        for unit in units
+    ]
+    return Table(["unit", "busy", *map(spoken, causes)], rows)
+
+
+def _ops(result: Document) -> Table:
+    numbered, caption = list(enumerate(result["ops"], 1)), ""
+    is_ranked = len(numbered) > _MOST_IN_ORDER  # a network often opens with hundreds of constants
+    if is_ranked:
+        numbered.sort(key=lambda pair: -pair[1]["cycles"]["total"])
+    if len(numbered) > MOST_ROWS:
+        caption = f"The {MOST_ROWS:,} costliest of {len(numbered):,} ops; the JSON has all."
+    is_judged = bool(judged_ops(result))
+    headers = ["#", "name", "type", "placement", *PHASE_HEADERS, "share", "tiles", "bottleneck"]
+    headers += ["moved", "energy", *["max ULP", "max abs"] * is_judged]
+    rows = []
+    for number, op in numbered[:MOST_ROWS]:
+        tiles, moved = op["tiles"], op["traffic_bytes"]
+        into = f"into {op['fused_into']}" if "fused_into" in op else ""
+        rows.append(
+            [
+                count_cell(number),
+                Cell(op["name"]),
+                Cell(op["op"]),
+                Cell(op["placement"], note="; ".join(filter(None, (into, op.get("reason"))))),
+                *phase_cells(op["cycles"], "estimated" if op.get("estimated") else ""),
+                share_cell(op["cycles"]["total"], result["cycles"]["total"]),
+                count_cell(tiles["count"], shape_text(tiles["shape"])) if tiles["count"] else BLANK,
+                Cell(op.get("bottleneck", "")),
+                size_cell(moved["read"] + moved["written"]),
+                energy_cell(op["energy_pj"]["total"]),
+                *(error_cells(op.get("accuracy")) if is_judged else ()),
+            ]
+        )
+    return Table(headers, rows, 1, caption, headers.index(PHASE_HEADERS[-1]) if is_ranked else None)

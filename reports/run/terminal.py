@@ -1,0 +1,224 @@
+"""A run's result as terminal tables."""
+
+from collections import Counter
+
+from rich.console import Console
+
+from tilespad.reports.common.console import print_table, say
+from tilespad.reports.common.wording import (
+    PHASES,
+    Document,
+    counted,
+    energy_text,
+    flags_text,
+    shape_text,
+    share_text,
+    shortened,
+    size_text,
+    spoken,
+    time_text,
+    title_of,
+)
+from tilespad.reports.run.summary import by_operator, by_placement, judged_ops
+
+_MOST_OPS = 24
+_MOST_CORES = 2
+_NAME_WIDTH = 40
+_ODDITIES = {"new_nans": "new NaN", "new_infs": "new infinite", "lost_nonfinite": "wrongly finite"}
+
+
+def print_result(console: Console, result: Document) -> None:
+    """The ops, the units, the totals, and the bottleneck last."""
+    cycles, hardware = result["cycles"], result["hardware"]
+    say(
+        console,
+        f"{title_of(result)}: {cycles['total']:,} cycles, "
+        f"{time_text(result['time_seconds'])} at {hardware['clock_mhz']:g} MHz",
+        "bold",
+    )
+    ops = result["ops"]
+    if len(ops) > _MOST_OPS:
+        _print_types(console, result)
+        ops = sorted(ops, key=lambda op: -op["cycles"]["total"])[: _MOST_OPS // 2]
+        say(console)
+        say(console, f"The {len(ops)} costliest of {len(result['ops']):,} ops:")
+    _print_ops(console, ops, result)
+    _print_accuracy(console, judged_ops(result))
+    _print_units(console, result)
+    say(console)
+    traffic, energy = result["traffic_bytes"], dict(result["energy_pj"])
+    capacity = hardware["scratchpad"]["count"] * hardware["scratchpad"]["bytes"]
+    say(
+        console,
+        f"Moved {size_text(traffic['read'])} in and {size_text(traffic['written'])} out; "
+        f"scratchpad peak {size_text(result['scratchpad_peak_bytes'])} of {size_text(capacity)}.",
+    )
+    _print_lines(console, result["counters"])
+    total_pj = energy.pop("total")
+    parts = [
+        f"{name} {share_text(pj, total_pj)}" for name, pj in Counter(energy).most_common() if pj
+    ]
+    say(console, f"Energy {energy_text(total_pj)}" + (f": {', '.join(parts)}." if parts else "."))
+    _print_placements(console, result)
+    _print_search(console, result)
+    _print_reasons(console, result["ops"])
+    for note in result.get("notes", ()):
+        say(console, f"Note: {note}")
+    say(console, result["bottleneck_reason"], "bold")
+    if "advice" in result:
+        _print_advice(console, result["advice"])
+
+
+def _print_advice(console: Console, advice: list[Document]) -> None:
+    say(console)
+    say(
+        console,
+        "What would help most, each simulated alone:"
+        if advice
+        else "No change that was tried saves 1%.",
+    )
+    for entry in advice:
+        say(
+            console, f"{entry['speedup']:6.2f}x  {entry['change']}: {flags_text(entry['settings'])}"
+        )
+
+
+def _phase_cells(cycles: Document) -> list[str]:
+    return [f"{cycles[phase]:,}" for phase in (*PHASES, "total")]
+
+
+def _print_types(console: Console, result: Document) -> None:
+    whole = result["cycles"]["total"]
+    rows = [
+        [
+            total.name,
+            f"{total.ops:,}",
+            *_phase_cells(total.cycles),
+            share_text(total.cycles["total"], whole),
+        ]
+        for total in by_operator(result)
+        if total.cycles["total"]
+    ]
+    print_table(console, ["op type", "ops", *PHASES, "total", "share"], rows)
+
+
+def _print_placements(console: Console, result: Document) -> None:
+    if (
+        all(op["placement"] == "accelerator" for op in result["ops"])
+        and len(result["ops"]) <= _MOST_OPS
+    ):
+        return
+    whole = result["cycles"]["total"]
+    parts = [
+        f"{total.name} {total.ops:,} ({share_text(total.cycles['total'], whole)})"
+        for total in by_placement(result)
+    ]
+    say(
+        console,
+        f"{counted(len(result['ops']), 'op')}, with their share of the cycles: {', '.join(parts)}.",
+    )
+    if estimated := [op["cycles"]["total"] for op in result["ops"] if op.get("estimated")]:
+        share = share_text(sum(estimated), whole)
+        say(
+            console,
+            f"The cost of {counted(len(estimated), 'op')} on the host is an estimate: {share} of the cycles.",
+        )
+
+
+def _print_ops(console: Console, ops: list[Document], result: Document) -> None:
+    def tiles(op: Document) -> str:
+        if op["placement"] != "accelerator":
+            return str(op["placement"]) + (" (estimated)" if op.get("estimated") else "")
+        buffers = f", {op['tiles']['buffers']} buffer(s)" if "search" in op else ""
+        return f"{op['tiles']['count']:,} of {shape_text(op['tiles']['shape'])}{buffers}"
+
+    rows = [
+        [shortened(op["name"], _NAME_WIDTH), op["op"], tiles(op), *_phase_cells(op["cycles"])]
+        for op in ops
+    ]
+    footer = ["all ops", "", "", *_phase_cells(result["cycles"])]
+    print_table(
+        console, ["name", "op", "tiles", *PHASES, "total"], rows, left=(0, 1, 2), footer=footer
+    )
+
+
+def _print_accuracy(console: Console, judged: list[Document]) -> None:
+    if len(judged) > _MOST_OPS:
+        judged.sort(
+            key=lambda op: (
+                -sum(op["accuracy"][key] for key in _ODDITIES),
+                -op["accuracy"]["max_abs"],
+            )
+        )
+        judged = judged[: _MOST_OPS // 4]
+    rows = [
+        [
+            shortened(op["name"], _NAME_WIDTH),
+            f"{op['accuracy']['max_ulp']:,}",
+            f"{op['accuracy']['max_abs']:.2g}",
+            ", ".join(
+                f"{op['accuracy'][k]:,} {words}"
+                for k, words in _ODDITIES.items()
+                if op["accuracy"][k]
+            )
+            or "none",
+        ]
+        for op in judged
+    ]
+    if rows:
+        headers = ["worst error against float64", "ULP", "absolute", "new NaNs or infinities"]
+        print_table(console, headers, rows, left=(0, 3))
+
+
+def _print_units(console: Console, result: Document) -> None:
+    units = {name: unit for name, unit in result["units"].items() if unit["busy_cycles"]}
+    shown = {f"core{n}" for n in range(_MOST_CORES)} | {result["bottleneck"].split(".")[0]}
+    rows = []
+    for name, unit in units.items():
+        if name.startswith("core") and name.split(".")[0] not in shown:
+            continue
+        period = unit["busy_cycles"] + sum(unit["stall_cycles"].values())
+        stalls = [
+            f"{spoken(cause)} {share_text(cycles, period)}"
+            for cause, cycles in Counter(unit["stall_cycles"]).most_common(2)
+        ]
+        rows.append(
+            [
+                name,
+                f"{unit['busy_cycles']:,}",
+                share_text(unit["busy_cycles"], period),
+                ", ".join(stalls),
+            ]
+        )
+    if rows:
+        print_table(console, ["unit", "busy cycles", "busy", "main stalls"], rows, left=(0, 3))
+    if len(rows) < len(units):
+        say(console, f"({len(units) - len(rows)} more units of other cores are in --json.)")
+
+
+def _print_lines(console: Console, counters: Document) -> None:
+    for key, name in (("cache", "Private cache"), ("l2", "L2")):
+        hits, misses = counters[f"{key}_hit_lines"], counters[f"{key}_miss_lines"]
+        if hits + misses:
+            say(
+                console,
+                f"{name}: {share_text(hits, hits + misses)} of {hits + misses:,} lines hit.",
+            )
+
+
+def _print_search(console: Console, result: Document) -> None:
+    searched = [op for op in result["ops"] if "search" in op]
+    if searched:
+        saved = sum(op["search"]["fit_cycles"] - op["cycles"]["total"] for op in searched)
+        share = share_text(saved, result["cycles"]["total"] + saved)
+        say(console, f'The "best" tiles save {saved:,} cycles ({share}) over "fit".')
+
+
+def _print_reasons(console: Console, ops: list[Document]) -> None:
+    names: dict[tuple[str, str], list[str]] = {}
+    for op in ops:
+        if "reason" in op:
+            names.setdefault((op["placement"], op["reason"]), []).append(op["name"])
+    for (placement, reason), found in list(names.items())[:_MOST_OPS]:
+        others = f" and {len(found) - 1:,} more" if len(found) > 1 else ""
+        say(console, f"{found[0]}{others} ({placement}): {reason}.")

@@ -1,0 +1,1 @@
+"""A workload as tensors and nodes, and the passes over it."""

@@ -1,0 +1,98 @@
+"""A group is what runs as one launch: a node, or several fused ones, and where they run."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from tilespad.accel.isa.dtypes import Array, converted
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.ops.language.patterns import Lowering, Tensor
+from tilespad.sim.graph.nodes import Graph, Node
+from tilespad.sim.graph.reference import exact_results, exact_values
+from tilespad.tiling.schedule import Schedule
+
+Placement = Literal["accelerator", "host", "folded", "view"]
+_EMPTY = "an empty tensor leaves nothing to tile"
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """The first node carries the group's cycles in the result."""
+
+    nodes: tuple[Node, ...]
+    lowering: Lowering
+    placement: Placement
+    reason: str = ""
+
+    @property
+    def schedule(self) -> Schedule:
+        """Only nodes with equal schedules are grouped."""
+        return self.nodes[0].schedule
+
+    @cached_property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """The tensors that it reads from outside."""
+        inner = {tensor.name for node in self.nodes for tensor in node.outputs}
+        read = (tensor for node in self.nodes for tensor in node.inputs)
+        return tuple(dict.fromkeys(tensor for tensor in read if tensor.name not in inner))
+
+    @cached_property
+    def signature(self) -> Hashable:
+        """Equal for groups that differ in their tensors' names alone."""
+        numbers: dict[str, int] = {}
+        interface = self.schedule.interface.tensors
+
+        def anonymous(tensors: tuple[Tensor, ...]) -> Hashable:
+            return tuple(
+                (numbers.setdefault(t.name, len(numbers)), *t[1:], interface.get(t.name))
+                for t in tensors
+            )
+
+        nodes = tuple(
+            (node.operator, repr(node.attributes), anonymous(node.inputs), anonymous(node.outputs))
+            for node in self.nodes
+        )
+        return nodes, anonymous(self.lowering.outputs), self.placement, repr(self.schedule)
+
+    def reference(self, values: Mapping[str, Array]) -> list[Array]:
+        """The exact outputs for these inputs, with floats in float64 throughout."""
+        exact = {tensor.name: exact_values(values[tensor.name]) for tensor in self.inputs}
+        cast = {t.name for node in self.nodes if node.operator.name == "cast" for t in node.outputs}
+        for node in self.nodes:
+            # Rounding is the meaning of a cast, so the ops that follow one see it.
+            operands = [
+                exact_values(converted(exact[t.name], t.dtype)) if t.name in cast else exact[t.name]
+                for t in node.inputs
+            ]
+            results = exact_results(node.operator, operands, node.attributes, node.outputs)
+            exact.update(zip((tensor.name for tensor in node.outputs), results, strict=True))
+        return [exact[tensor.name] for tensor in self.lowering.outputs]
+
+
+def placed_groups(graph: Graph, hardware: Hardware) -> list[Group]:
+    """One group for each node."""
+    return [_placed(node, hardware) for node in graph.nodes]
+
+
+def _placed(node: Node, hardware: Hardware) -> Group:
+    lowering = node.lowering
+    if node.is_folded:
+        return Group((node,), lowering, "folded")
+    if lowering.is_view:
+        return Group((node,), lowering, "view")
+    if reason := _host_reason(node, hardware):
+        return Group((node,), lowering, "host", reason)
+    return Group((node,), lowering, "accelerator")
+
+
+def _host_reason(node: Node, hardware: Hardware) -> str:
+    if node.lowering.host_reason:
+        return node.lowering.host_reason
+    for pattern in node.lowering.patterns:
+        for access in pattern.inputs + pattern.outputs:
+            if access.tensor.dtype not in hardware.vector.types:
+                return f"the accelerator has no {access.tensor.dtype}"
+            if not access.tensor.size:
+                return _EMPTY
+    return "" if node.lowering.patterns else _EMPTY

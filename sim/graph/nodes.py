@@ -1,0 +1,129 @@
+"""A workload as tensors and the operators between them, checked as it is built."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from tilespad._support import limits
+from tilespad._support.errors import TilespadError, unknown
+from tilespad.accel.isa.dtypes import Array
+from tilespad.ops.language.definition import Operator
+from tilespad.ops.language.patterns import Lowering, Tensor
+from tilespad.sim.graph.arrays import Source, check_shape
+from tilespad.sim.graph.folding import WouldOverflow, folded_sources
+from tilespad.tiling.schedule import Schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """One operator applied to named tensors."""
+
+    name: str
+    operator: Operator
+    inputs: tuple[Tensor, ...]
+    attributes: Mapping[str, Any]
+    schedule: Schedule
+    lowering: Lowering
+    is_folded: bool = False
+    reason: str = ""  # why it stayed unfolded
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        """What it produces."""
+        return self.lowering.outputs
+
+    @property
+    def label(self) -> str:
+        """How messages refer to it."""
+        return f"op {self.name!r} ({self.operator.name})"
+
+
+@dataclass
+class Graph:
+    """Nodes stand in the order they run."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
+    nodes: list[Node] = field(default_factory=list)
+    outputs: list[str] = field(default_factory=list)
+    # For tensors that stand in for a type that we lack, such as float8: the way back to it.
+    decoders: dict[str, Callable[[Array], Array]] = field(default_factory=dict)
+
+    def add_tensor(self, name: str, source: Source, *, constant: bool = False) -> None:
+        """Add an input or a constant."""
+        self._define(Tensor(name, source.shape, source.dtype, constant))
+        self.sources[name] = source
+
+    def add_node(
+        self,
+        name: str,
+        operator: Operator,
+        inputs: Sequence[str],
+        outputs: Sequence[str],
+        attributes: Mapping[str, Any],
+        schedule: Schedule,
+        *,
+        may_fold: bool = True,
+    ) -> Node:
+        """Add an operator on tensors that already exist."""
+        check_op_count(len(self.nodes) + 1)
+        operands = tuple(self.tensor(name) for name in inputs)
+        attributes = operator.checked_attributes(attributes)
+        for key, (position, derive) in operator.from_data.items():
+            if (
+                attributes[key] is None
+                and position < len(inputs)
+                and inputs[position] in self.sources
+            ):
+                attributes[key] = derive(self.sources[inputs[position]].load())
+        lowering = operator.lowered(operands, attributes)
+        if len(outputs) != len(lowering.outputs):
+            raise TilespadError(
+                f"{operator.name} gives {len(lowering.outputs)} output(s) here, but "
+                f"{len(outputs)} are named; mend `output` or `outputs`"
+            )
+        node = Node(name, operator, operands, attributes, schedule, lowering.named(outputs))
+        for tensor in node.outputs:
+            self._define(tensor)
+        if may_fold and all(tensor.constant for tensor in operands):
+            node = self._folded(node)
+        self.nodes.append(node)
+        return node
+
+    def _folded(self, node: Node) -> Node:
+        inputs = [self.sources[tensor.name] for tensor in node.inputs]
+        try:
+            results = folded_sources(node.operator, inputs, node.attributes, node.lowering)
+        except WouldOverflow as overflow:
+            return replace(node, reason=str(overflow))
+        for tensor, source in zip(node.outputs, results, strict=True):
+            self.tensors[tensor.name] = tensor._replace(constant=True)
+            self.sources[tensor.name] = source
+        return replace(node, is_folded=True)
+
+    def tensor(self, name: str) -> Tensor:
+        """A tensor that is already defined."""
+        if name not in self.tensors:
+            raise TilespadError(
+                unknown("tensor", name, self.tensors)
+                + " (a tensor comes from [tensors], --input or an earlier op)"
+            )
+        return self.tensors[name]
+
+    def consumed(self) -> set[str]:
+        """The tensors that some op reads."""
+        return {tensor.name for node in self.nodes for tensor in node.inputs}
+
+    def _define(self, tensor: Tensor) -> None:
+        if tensor.name in self.tensors:
+            raise TilespadError(f"the tensor {tensor.name!r} is defined twice; rename one")
+        check_shape(tensor.shape)
+        self.tensors[tensor.name] = tensor
+
+
+def check_op_count(count: int) -> None:
+    """Refuse a workload past the limit."""
+    if count > limits.OPS:
+        raise TilespadError(
+            f"{count:,} ops are past the limit of {limits.OPS:,}; split the workload"
+        )

@@ -1,0 +1,66 @@
+"""What is known about a model's tensors while its graph is built."""
+
+from dataclasses import dataclass, field
+
+from tilespad._support.errors import TilespadError, unknown
+from tilespad.accel.isa.dtypes import Array
+from tilespad.sim.graph.arrays import Source
+from tilespad.sim.graph.nodes import Graph
+from tilespad.sim.graph.reference import exact_results, exact_values, stored
+from tilespad.sim.inputs.onnx_import.types import Type
+from tilespad.sim.inputs.onnx_import.weights import Data, Weights
+from tilespad.sim.inputs.precision import Precision
+
+
+@dataclass
+class Scope:
+    """`graph` holds floats in the run's precision; the rest holds them as the model does."""
+
+    weights: Weights
+    precision: Precision
+    graph: Graph = field(default_factory=Graph)
+    types: dict[str, Type] = field(default_factory=dict)
+    known: dict[str, Source] = field(default_factory=dict)  # constants, and inputs that were given
+    _computed: dict[str, Array] = field(default_factory=dict)
+
+    def define(self, name: str, data: Data, *, constant: bool, is_known: bool = True) -> None:
+        """Add an input or a constant."""
+        self.check_new(name)
+        source = self.precision.source(name, data.source, constant=constant)
+        self.graph.add_tensor(name, source, constant=constant)
+        self.types[name] = data.type
+        if is_known:
+            self.known[name] = data.source
+
+    def check_new(self, name: str) -> None:
+        """ONNX defines each name once."""
+        if name in self.types:
+            raise TilespadError(f"the tensor {name!r} is defined twice; export the model again")
+
+    def check_defined(self, name: str) -> None:
+        """ONNX lists nodes in an order in which they can run."""
+        if name not in self.types:
+            raise TilespadError(
+                f"no input, initializer or earlier node gives an {unknown('tensor', name, self.types)}"
+            )
+
+    def computed(self, names: list[str]) -> list[Array]:
+        """The tensors' values in this run, by the references of the nodes that lead to them."""
+        values, sources = self._computed, self.graph.sources
+        missing, nodes = set(names) - values.keys() - sources.keys(), []
+        for node in reversed(self.graph.nodes):
+            if missing & {tensor.name for tensor in node.outputs}:
+                nodes.append(node)
+                missing |= {t.name for t in node.inputs} - values.keys() - sources.keys()
+
+        def value(name: str) -> Array:
+            return values[name] if name in values else sources[name].load()
+
+        for node in reversed(nodes):
+            operands = [value(tensor.name) for tensor in node.inputs]
+            if node.lowering.check_values:
+                node.lowering.check_values(*operands)
+            operands = [exact_values(operand) for operand in operands]
+            exact = exact_results(node.operator, operands, node.attributes, node.outputs)
+            values |= {t.name: stored(x, t) for t, x in zip(node.outputs, exact, strict=True)}
+        return [value(name) for name in names]

@@ -1,0 +1,210 @@
+"""From what a user asks for to a checked workload: a graph, its hardware and its schedule."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tilespad import examples
+from tilespad._support.errors import TilespadError, located, quoted, unknown
+from tilespad._support.schema import checked, lowered, lowered_keys, plain
+from tilespad._support.text import read_toml
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.presets import DEFAULT, PRESETS, hardware_with_notes, scalesim
+from tilespad.sim.graph import arrays
+from tilespad.sim.graph.arrays import Source
+from tilespad.sim.graph.nodes import Graph
+from tilespad.sim.inputs import onnx_import
+from tilespad.sim.inputs.precision import checked_precision
+from tilespad.sim.inputs.scenario import Scenario, scenario_graph, tensor_files
+from tilespad.sim.inputs.settings import apply_settings
+from tilespad.sim.inputs.topology.scenario import DTYPE_SETTING, is_topology, topology_scenario
+from tilespad.tiling.schedule import Schedule
+
+EXAMPLES = {path.stem: path for path in sorted(Path(examples.__file__).parent.glob("*.toml"))}
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `tilespad.run` that say what to simulate."""
+
+    workload: Any
+    hardware: Any = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    shapes: Mapping[str, Any] = field(default_factory=dict)
+    precision: str | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("settings", "inputs", "shapes"):
+            if not isinstance(value := getattr(self, name), Mapping):
+                raise TilespadError(f"{name}: should be a dict by name, not {quoted(value)}")
+        object.__setattr__(self, "precision", checked_precision(self.precision))
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Ready to plan and run."""
+
+    name: str
+    origin: str  # how messages refer to it
+    graph: Graph
+    hardware: Hardware
+    hardware_name: str
+    schedule: Schedule
+    # Every file that it is read from. A resumed sweep notices a change in these alone.
+    files: tuple[Path, ...]
+    notes: tuple[str, ...] = ()  # on what the files say that the run changes or leaves out
+    precision: str | None = None
+
+
+def open_workload(request: Request) -> Workload:
+    """Read and check everything but the tensors' data."""
+    path = workload_path(request.workload)
+    origin = origin_of(request.workload)
+    document, settings, notes = scenario_tables(request), dict(request.settings), list[str]()
+    if path and is_topology(path):
+        dtype = settings.pop(DTYPE_SETTING, None)
+        document, notes = topology_scenario(path, dtype, request.precision)
+    shapes = dict(request.shapes)
+    if is_model := onnx_import.is_model(request.workload):
+        document = {}
+        shapes |= _popped_shapes(settings, origin)
+    assert document is not None
+    document.pop("sweep", None)
+    folder = path.parent if path else Path()
+    given = {str(name): data for name, data in request.inputs.items()}
+    inputs = {} if is_model else {name: _input_source(name, data) for name, data in given.items()}
+    with located(origin):
+        document = plain(document)
+        if request.hardware is not None:
+            document["hardware"] = plain(request.hardware)
+        apply_settings(document, settings)
+        scenario = checked(Scenario, document)
+        # A path in the scenario starts beside it; one that the caller gave starts where they are.
+        is_callers = request.hardware is not None or {"hardware", "hardware.base"} & set(
+            map(lowered, settings)
+        )
+        description = DEFAULT if scenario.hardware is None else scenario.hardware
+        hardware_folder = Path() if is_callers else folder
+        hardware, hardware_notes = hardware_with_notes(description, hardware_folder)
+        shapes, precision = plain(shapes), request.precision
+    if is_model:
+        graph, data_files = onnx_import.imported(
+            request.workload, origin, scenario.schedule, given, shapes, precision
+        )
+    with located(origin):
+        if not is_model:
+            graph = scenario_graph(scenario, folder, inputs, shapes, precision)
+            data_files = tuple(tensor_files(scenario, folder, inputs))
+        elif scenario.outputs:
+            with located("outputs"):
+                graph.outputs = [graph.tensor(name).name for name in scenario.outputs]
+        _check_interface_names(graph)
+    name = path.stem if path else origin
+    files = (
+        *([path] if path else []),
+        *_hardware_files(description, hardware_folder),
+        *data_files,
+        *(Path(data) for data in request.inputs.values() if isinstance(data, str | os.PathLike)),
+    )
+    base = _base_name(description)
+    remarks = (*notes, *hardware_notes)
+    return Workload(
+        name, origin, graph, hardware, base, scenario.schedule, files, remarks, precision
+    )
+
+
+def _popped_shapes(settings: dict[str, Any], origin: str) -> dict[str, Any]:
+    """A model brings its own tensors and ops; of them, only its inputs' shapes can be set."""
+    shapes = {}
+    for key in list(settings):
+        if match := re.fullmatch(r"tensors\.(.+)\.shape", str(key).strip(), re.IGNORECASE):
+            shapes[match[1]] = settings.pop(key)
+        elif lowered(str(key).split(".")[0]) in ("tensors", "ops"):
+            raise TilespadError(
+                f"{origin}: setting {key!r}: an ONNX model takes settings for hardware, schedule, "
+                "outputs and tensors.INPUT.shape alone; give data with --input"
+            )
+    return shapes
+
+
+def scenario_tables(request: Request) -> dict[str, Any] | None:
+    """A scenario's top level, unchecked. A workload that is no scenario should give None."""
+    path = workload_path(request.workload)
+    if (path and is_topology(path)) or onnx_import.is_model(request.workload):
+        return None
+    document = read_toml(path) if path else request.workload
+    with located(origin_of(request.workload)):
+        return lowered_keys(document)
+
+
+def sweep_table(request: Request) -> dict[str, Any]:
+    """The workload's [sweep] table; empty if it has none."""
+    table = (scenario_tables(request) or {}).get("sweep", {})
+    if not isinstance(table, Mapping):
+        raise TilespadError(
+            f"{origin_of(request.workload)}: sweep: should be a table of keys, not {quoted(table)}"
+        )
+    return dict(table)
+
+
+def origin_of(workload: Any) -> str:
+    """How messages refer to a workload."""
+    if workload_path(workload):
+        return str(os.fspath(workload))
+    return "model" if onnx_import.is_model(workload) else "scenario"
+
+
+def workload_path(workload: Any) -> Path | None:
+    """The file behind a path or an example's name; None for a workload held in memory."""
+    if isinstance(workload, Mapping):
+        return None
+    if not isinstance(workload, str | os.PathLike):
+        if onnx_import.is_model(workload):
+            return None
+        raise TilespadError(
+            "a workload is a path, an example's name, a dict or an onnx.ModelProto, "
+            f"not {quoted(workload)}"
+        )
+    path = Path(workload)
+    if os.path.isfile(path) or path.suffix or len(path.parts) > 1:
+        return path
+    if lowered(str(path)) not in EXAMPLES:
+        raise TilespadError(f"no such file, and an {unknown('example', str(workload), EXAMPLES)}")
+    return EXAMPLES[lowered(str(path))]
+
+
+def _input_source(name: str, data: Any) -> Source:
+    with located(f"input {name!r}"):
+        is_path = isinstance(data, str | os.PathLike)
+        return arrays.from_file(Path(data)) if is_path else arrays.from_array(data)
+
+
+def _hardware_files(description: Any, folder: Path) -> list[Path]:
+    """The chain of bases behind a description that is known to resolve."""
+    if isinstance(description, Mapping):
+        return _hardware_files(lowered_keys(description).get("base", DEFAULT), folder)
+    if lowered(description) in PRESETS:
+        return []
+    path = folder / description
+    if path.suffix.lower() in scalesim.SUFFIXES:
+        return [path]
+    table = lowered_keys(read_toml(path))
+    inner = table["hardware"] if set(table) == {"hardware"} else table
+    return [path, *_hardware_files(inner, path.parent)]
+
+
+def _base_name(description: Any) -> str:
+    if isinstance(description, Mapping):
+        return _base_name(lowered_keys(description).get("base", DEFAULT))
+    return str(lowered(description) if lowered(description) in PRESETS else Path(description).name)
+
+
+def _check_interface_names(graph: Graph) -> None:
+    for node in graph.nodes:
+        for name in node.schedule.interface.tensors:
+            with located("schedule.interface.tensors"):
+                graph.tensor(name)

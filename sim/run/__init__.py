@@ -1,0 +1,1 @@
+"""Executing a planned workload, and adding up its result."""

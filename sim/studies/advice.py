@@ -1,0 +1,80 @@
+"""The single changes that would help a run most, each checked by simulating it."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tilespad._support.errors import TilespadError
+from tilespad.sim.inputs.workload import Request, open_workload
+from tilespad.sim.run.runner import Options, Progress, run_workload
+
+_LEAST_SPEEDUP = 1.01
+_MOST_ENTRIES = 6
+_Change = tuple[str, dict[str, Any]]
+
+
+def advice_for(
+    request: Request, result: dict[str, Any], progress: Progress | None = None
+) -> list[dict[str, Any]]:
+    """Most helpful first. Adding an entry's settings to the request gives its cycles."""
+    changes = [*_schedule_changes(result), *_hardware_changes(result)]
+    advice = []
+    for done, (sentence, settings) in enumerate(changes):
+        if progress:
+            progress("trying changes", done, len(changes))
+        try:
+            workload = open_workload(replace(request, settings={**request.settings, **settings}))
+            changed = run_workload(workload, Options(values=False)).result
+        except TilespadError:  # such as a second buffer that the chosen tile has no room for
+            continue
+        cycles = changed["cycles"]["total"]
+        if cycles and (speedup := result["cycles"]["total"] / cycles) >= _LEAST_SPEEDUP:
+            outcome = {
+                "cycles": cycles,
+                "speedup": speedup,
+                "energy_pj": changed["energy_pj"]["total"],
+            }
+            advice.append({"change": sentence, "settings": settings, **outcome})
+    return sorted(advice, key=lambda entry: entry["cycles"])[:_MOST_ENTRIES]
+
+
+def _schedule_changes(result: dict[str, Any]) -> Iterator[_Change]:
+    schedule = result["schedule"]
+    if schedule["tile"] != "best":
+        yield "Search for the best tiles", {"schedule.tile": "best"}
+        if (schedule["buffers"] or result["hardware"]["scratchpad"]["buffers"]) == 1:
+            yield "Use two buffers for each operand", {"schedule.buffers": 2}
+    if not schedule["overlap"]:
+        yield "Let loads overlap stores", {"schedule.overlap": True}
+    if not schedule["fuse"] and len(result["ops"]) > 1:
+        yield "Fuse ops, which may change rounding", {"schedule.fuse": True}
+    if schedule["staging"] == "copy":
+        yield "Stage in place, without the host's copies", {"schedule.staging": "in-place"}
+    else:
+        yield "Have the host copy tiles together", {"schedule.staging": "copy"}
+    if schedule["interface"]["inputs"] != "acp":
+        yield "Move tiles through the coherent port", {"schedule.interface": "acp"}
+
+
+def _hardware_changes(result: dict[str, Any]) -> Iterator[_Change]:
+    def doubled(*paths: str) -> dict[str, Any]:
+        settings = {}
+        for path in paths:
+            value = result["hardware"]
+            for key in path.split("."):
+                value = value[key]
+            settings[f"hardware.{path}"] = 2 * value
+        return settings
+
+    yield "Double the cores", doubled("cores")
+    yield "Double the host's threads", doubled("host.threads")
+    yield "Double the scratchpads' size", doubled("scratchpad.bytes")
+    yield "Double the DMA's bus", doubled("dma.bus_bytes")
+    yield "Double the DRAM's bandwidth", doubled("memory.gigabytes_per_second")
+    if result["counters"]["vector_operations"]:
+        yield (
+            "Double the lanes, and the bandwidth that feeds them",
+            doubled("vector.lanes", "scratchpad.bytes_per_cycle"),
+        )
+    if result["counters"]["multiply_adds"]:
+        yield "Double both sides of the matrix unit", doubled("matrix.rows", "matrix.cols")

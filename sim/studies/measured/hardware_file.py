@@ -1,0 +1,51 @@
+"""A calibration as a hardware file."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tilespad._support.schema import lowered
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.presets import PRESETS, resolve_hardware
+
+DEFAULT_BASE = "axi-dma"
+
+
+def hardware_text(document: Mapping[str, Any], base_name: str, base: Hardware) -> str:
+    """TOML that names only a preset. A base file's keys are copied, so that it can move."""
+    preset = lowered(base_name) if lowered(base_name) in PRESETS else DEFAULT_BASE
+    inherited = dict(_dotted(resolve_hardware(preset).model_dump()))
+    entries = {
+        key: (value, "assumed: as in the base")
+        for key, value in _dotted(base.model_dump())
+        if value != inherited[key] and value is not None
+    }
+    for key, finding in document["keys"].items():
+        mark = "assumed" if finding["source"] == "base" else "measured"
+        entries[key] = finding["value"], f"{mark}: {finding['note']}"
+
+    errors = document["errors"]["held_out"]
+    lines = [
+        f"# Written by `tilespad calibrate`. On {errors['rows']} rows kept out of the fit, the mean "
+        f"error is {errors['mean_error_percent']:.2f}%",
+        f"# and the worst {errors['worst_error_percent']:.2f}%. "
+        "Keys left out are the base's, and only assumed to hold here.",
+        *(f"# Warning: {' '.join(warning.split())}" for warning in document["warnings"]),
+        f'base = "{preset}"',
+    ]
+    tables: dict[str, list[str]] = {"": []}
+    for dotted, (value, comment) in entries.items():
+        table, _, key = dotted.rpartition(".")
+        tables.setdefault(table, []).append(f"{key} = {json.dumps(value)}  # {comment}")
+    for table, keys in tables.items():
+        lines += ["", f"[{table}]", *keys] if table else keys
+    # A row's id can hold characters that a TOML comment cannot.
+    return "".join("".join(filter(str.isprintable, line)) + "\n" for line in lines)
+
+
+def _dotted(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,171 @@
+"""A sweep from start to end: check it, run what is not already saved, and draw the conclusions."""
+
+import copy
+import os
+from collections import deque
+from collections.abc import Callable, Container, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tilespad._support import limits
+from tilespad._support.errors import TilespadError, quoted
+from tilespad._support.schema import lowered, plain
+from tilespad._support.sweeps import METRICS, Point
+from tilespad._support.version import FORMAT, VERSION
+from tilespad.sim.inputs.topology.scenario import DTYPE_SETTING
+from tilespad.sim.inputs.workload import Request, sweep_table
+from tilespad.sim.studies.sweep.cluster import cluster_rows
+from tilespad.sim.studies.sweep.dependencies import Dependencies
+from tilespad.sim.studies.sweep.effects import without_effect
+from tilespad.sim.studies.sweep.goal import Goal, checked_goal
+from tilespad.sim.studies.sweep.grid import Grid, grid_for, points_of
+from tilespad.sim.studies.sweep.journal import Journal
+from tilespad.sim.studies.sweep.pareto import front_of
+from tilespad.sim.studies.sweep.point import Job, Row
+from tilespad.sim.studies.sweep.pool import local_rows
+from tilespad.sim.studies.sweep.preflight import check_grid, check_not_broken
+from tilespad.sim.studies.sweep.shipping import packed
+
+
+@dataclass(frozen=True)
+class Question:
+    """The arguments of `tilespad.sweep` that decide its result. None leaves one to the scenario."""
+
+    vary: Any = None
+    objective: Any = None
+    limits: Any = None
+    values: bool = False
+    accuracy: bool = True
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the points are run, which leaves no trace in the result."""
+
+    jobs: int | None = None
+    scheduler: str | None = None
+    resume: str | os.PathLike[str] | None = None
+    progress: Callable[[int, int], object] | None = None  # points finished, out of
+    notify: Callable[[str], None] = lambda text: None
+    plugins: Sequence[Path] = ()
+
+    def __post_init__(self) -> None:
+        jobs, scheduler = plain(self.jobs), self.scheduler
+        if jobs is not None and (type(jobs) is not int or not 1 <= jobs <= limits.SWEEP_JOBS):
+            raise TilespadError(
+                f"jobs: should be from 1 to {limits.SWEEP_JOBS:,}, not {quoted(jobs)}; "
+                "leave it out to use every core"
+            )
+        if scheduler is not None and not (isinstance(scheduler, str) and scheduler.strip()):
+            raise TilespadError(
+                f"scheduler: should be an address such as tcp://127.0.0.1:8786, not {quoted(scheduler)}"
+            )
+        if scheduler and jobs:
+            raise TilespadError("a cluster has its own workers; drop --jobs or --scheduler")
+        if not isinstance(self.resume, str | os.PathLike | None):
+            raise TilespadError(f"resume: should be a folder's path, not {quoted(self.resume)}")
+        if self.progress is not None and not callable(self.progress):
+            raise TilespadError(
+                f"progress: should be a function of (done, total), not {quoted(self.progress)}"
+            )
+
+
+def run_sweep(request: Request, question: Question, execution: Execution) -> dict[str, Any]:
+    """The saved form of the sweep. docs/sweeps.md describes its keys."""
+    table = sweep_table(request)
+    stated = {
+        lowered(k): table.pop(k) for k in list(table) if lowered(k) in ("objective", "limits")
+    }
+    grid = grid_for(request, question.vary, table)
+    has_accuracy = bool(question.values and question.accuracy)
+    goal = checked_goal(
+        stated.get("objective") if question.objective is None else question.objective,
+        [stated.get("limits"), question.limits],
+        grid,
+        has_accuracy=has_accuracy,
+    )
+    # An open .npz file is a mapping too, but could not be sent to a worker.
+    job = Job(replace(request, inputs=dict(request.inputs)), bool(question.values), has_accuracy)
+    workload, overridden = check_grid(job, grid)
+    rows = _rows(job, grid, execution)
+    check_not_broken(job, rows)
+    points = [{"settings": s, **row} for s, row in zip(points_of(grid), rows, strict=True)]
+    bases = [v for k, v in grid.items() if lowered(k) in ("hardware", "hardware.base")]
+    is_one_base = all(len(values) == 1 for values in bases)
+    return {
+        "format": FORMAT,
+        "program": {"name": "tilespad", "version": VERSION},
+        "workload": workload.name,
+        "hardware_name": workload.hardware_name if is_one_base else "several machines",
+        "notes": _notes(job, grid, workload.notes),
+        "vary": grid,
+        "objective": goal.objective,
+        "limits": goal.limits,
+        **_conclusions(grid, points, goal, overridden),
+        "points": points,
+    }
+
+
+def _notes(job: Job, grid: Grid, of_first_point: tuple[str, ...]) -> list[str]:
+    """Each hardware file in the grid may bring its own."""
+    notes = list(of_first_point)
+    typed = {key: values[0] for key, values in grid.items() if key == DTYPE_SETTING}
+    for key in (key for key in grid if lowered(key) in ("hardware", "hardware.base")):
+        for base in grid[key]:
+            with suppress(TilespadError):  # its points are reported as infeasible
+                notes += job.opened(typed | {key: base}).notes
+    return list(dict.fromkeys(notes))
+
+
+def _rows(job: Job, grid: Grid, execution: Execution) -> list[Row]:
+    dependencies = Dependencies(job, grid, execution.plugins)
+    points = list(points_of(grid))
+    rows: dict[int, Row] = {}
+    report = execution.progress or (lambda done, total: None)
+    with ExitStack() as stack:
+        journal, keys = None, []
+        if execution.resume is not None:
+            keys = [dependencies.key(settings) for settings in points]
+            journal = stack.enter_context(closing(Journal(Path(execution.resume))))
+            saved = journal.rows(set(keys))
+            rows = {index: saved[key] for index, key in enumerate(keys) if key and key in saved}
+            if rows:
+                execution.notify(f"Reusing {len(rows):,} of {len(points):,} points.")
+        tasks = deque(task for task in enumerate(points) if task[0] not in rows)
+        report(len(rows), len(points))
+        if execution.scheduler and tasks:
+            parcel = packed(job, dependencies.operators, dependencies.file_digests())
+            finishing = cluster_rows(execution.scheduler, tasks, parcel, execution.notify)
+        else:
+            finishing = local_rows(
+                job, tasks, execution.jobs, lambda: packed(job, dependencies.operators, {})
+            )
+        for index, row in stack.enter_context(closing(finishing)):
+            dependencies.check_unchanged()
+            rows[index] = row
+            if journal and (key := keys[index]):
+                journal.add(key, points[index], row)
+            report(len(rows), len(points))
+    return [rows[index] for index in range(len(points))]
+
+
+def _conclusions(
+    grid: Grid, points: list[Point], goal: Goal, overridden: Container[str]
+) -> dict[str, Any]:
+    """Also marks each feasible point as on the front or not, and within the limits or not."""
+    feasible = [point for point in points if "cycles" in point]
+    # Where every point has the same scratchpads, what can be traded is how much of them is used.
+    is_sized = len({point["scratchpad_bytes"] for point in feasible}) > 1
+    over = ["cycles", "energy_pj", "scratchpad_bytes" if is_sized else "scratchpad_peak_bytes"]
+    costs = [tuple(METRICS[name](point) for name in over) for point in feasible]
+    front = front_of(costs)
+    for point, cost in zip(feasible, costs, strict=True):
+        point.update(pareto=cost in front, within_limits=goal.allows(point))
+    best = min((p for p in feasible if p["within_limits"]), key=goal.rank, default=None)
+    return {
+        "best": copy.deepcopy(best),
+        "pareto_over": over,
+        "no_effect": list(without_effect(grid, points, overridden)),
+    }

@@ -1,0 +1,65 @@
+"""Which varied keys made no difference, and what hid them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+from tilespad._support.sweeps import METRICS, Point
+from tilespad.sim.studies.sweep.grid import Grid
+
+# A hidden unit still shows in the first and last tile, so exact equality would miss most cases.
+_NEGLIGIBLE = 0.01
+_SIDE_EFFECTS = {"time_seconds": "time", "energy_pj": "energy", "max_abs": "numerical error"}
+
+
+def without_effect(
+    grid: Grid, points: Sequence[Point], overridden: Container[str]
+) -> Iterator[dict[str, Any]]:
+    """The keys that move the cycles by less than 1%, whatever the other keys are."""
+    stride = len(points)
+    for key, values in grid.items():
+        stride //= len(values)
+        lines: defaultdict[int, list[Point]] = defaultdict(
+            list
+        )  # points that differ in `key` alone
+        for index, point in enumerate(points):
+            if "cycles" in point:
+                lines[index - index // stride % len(values) * stride].append(point)
+        compared = [line for line in lines.values() if len(line) > 1]
+        if not compared or (change := _largest_change(compared, "cycles")) >= _NEGLIGIBLE:
+            continue
+        others = [
+            word
+            for metric, word in _SIDE_EFFECTS.items()
+            if (metric != "max_abs" or "accuracy" in compared[0][0])
+            and _largest_change(compared, metric) >= _NEGLIGIBLE
+        ]
+        if others and key.lower().startswith("hardware.energy."):
+            continue  # it did all that it is for
+        units = Counter(point["bottleneck"] for line in compared for point in line)
+        bottleneck = units.most_common(1)[0][0]
+        what = f"changed the cycles by at most {max(change, 0.0001):.2%}" if change else ""
+        if others:
+            what = f"{what or 'changed no cycles'}, though it changed the {' and '.join(others)}"
+        why = f"the bottleneck is {'mostly ' * (len(units) > 1)}{bottleneck}"
+        is_room = key.lower() in ("hardware.scratchpad.bytes", "hardware.scratchpad.count")
+        if is_room and not _largest_change(compared, "scratchpad_peak_bytes"):
+            why = f"a tile that fits gains nothing from more room, and {why}"
+        if not any(point["cycles"]["total"] for line in compared for point in line):
+            why = "no op needs any cycles"
+        if key in overridden and not change:
+            is_schedule = key.lower().startswith("schedule")
+            why = "each op's own schedule" if is_schedule else "the input or shape given for it"
+            why += " overrides it"
+        yield {
+            "key": key,
+            "largest_change": change,
+            "bottleneck": bottleneck,
+            "message": f"{key} {what or 'changed nothing'}: {why}.",
+        }
+
+
+def _largest_change(lines: list[list[Point]], metric: str) -> float:
+    """As a share of the larger value."""
+    measured = ([METRICS[metric](point) for point in line] for line in lines)
+    return max((max(line) - min(line)) / (max(line) or 1) for line in measured)

@@ -1,0 +1,116 @@
+"""Which points a sweep has: from the caller, from the scenario's [sweep] table, or by default."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tilespad._support import limits
+from tilespad._support.errors import TilespadError, located, quoted
+from tilespad._support.schema import lowered
+from tilespad.accel.isa.dtypes import BYTES
+from tilespad.accel.spec.presets import PRESETS
+from tilespad.sim.inputs.workload import Request, open_workload, origin_of, workload_path
+from tilespad.sim.studies.sweep.values import values_of
+
+Settings = dict[str, Any]
+Grid = dict[str, list[Any]]
+
+_DEFAULT_BUFFERS = [1, 2, 3]
+_DEFAULT_SIZES = (3, 7)  # at least, at most
+_DEFAULT_MOST_TILES = 20_000  # a second or two for a point
+
+
+def grid_for(request: Request, vary: Any, table: Mapping[str, Any]) -> Grid:
+    """`vary`, or else the table's keys, or else the default. A setting pins a key of the last two."""
+    if not isinstance(vary, Mapping | None):
+        raise TilespadError(f"vary: should be a dict of values by path, not {quoted(vary)}")
+    if vary:
+        return _checked(vary, "vary")
+    if table:
+        with located(origin_of(request.workload)):
+            grid = _beside_scenario(_checked(table, "sweep"), request)
+    else:
+        grid = {"schedule.tile": _default_tiles(request), "schedule.buffers": _DEFAULT_BUFFERS}
+    pinned = set(map(lowered, request.settings))
+    if request.hardware is not None:
+        pinned |= {"hardware", "hardware.base"}
+    if all(lowered(key) in pinned for key in grid):
+        raise TilespadError(
+            f"there is nothing to vary, since a setting fixes {' and '.join(grid)}; "
+            "name a key with --vary PATH=V1,V2"
+        )
+    return {key: list(values) for key, values in grid.items() if lowered(key) not in pinned}
+
+
+def points_of(grid: Grid) -> Iterator[Settings]:
+    """Every combination; the last key changes fastest."""
+    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+
+
+def root_of(key: str) -> str:
+    """The table of the scenario that a path starts in."""
+    return str(lowered(key.partition(".")[0]))
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Paths and their values. TOML reads a dotted key without quotes as nested tables."""
+    if prefix.count(".") > limits.NESTING:
+        raise TilespadError(f"nested more than {limits.NESTING} deep; flatten it")
+    for key, value in table.items():
+        path = prefix + str(key).strip()
+        if isinstance(value, Mapping) and value:
+            yield from flattened(value, path + ".")
+        else:
+            yield path, value
+
+
+def _checked(table: Mapping[str, Any], place: str) -> Grid:
+    grid: Grid = {}
+    for key, given in flattened(table):
+        with located(f"{place} {key!r}"):
+            if _spelling(key) in map(_spelling, grid):
+                raise TilespadError("is given twice; list all its values once")
+            grid[key] = values_of(key, given)
+    if (count := math.prod(map(len, grid.values()))) > limits.SWEEP_POINTS:
+        sizes = " x ".join(f"{len(values):,}" for values in grid.values())
+        raise TilespadError(
+            f"{place}: {sizes} = {count:,} points are past the limit of {limits.SWEEP_POINTS:,}; "
+            "use fewer values, or split the sweep"
+        )
+    return grid
+
+
+def _spelling(key: str) -> str:
+    """Keys ignore case, but the names of tensors and ops do not."""
+    return key.lower() if root_of(key) in ("hardware", "schedule") else key
+
+
+def _beside_scenario(grid: Grid, request: Request) -> Grid:
+    """Hardware files that a scenario names start beside it, unlike those in a setting."""
+    path = workload_path(request.workload)
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {k: moved(v) if lowered(k) == "base" else v for k, v in value.items()}
+        is_file = isinstance(value, str) and lowered(value) not in PRESETS
+        return str(path.parent / value) if path and is_file else value
+
+    return {
+        key: list(map(moved, values)) if lowered(key) in ("hardware", "hardware.base") else values
+        for key, values in grid.items()
+    }
+
+
+def _default_tiles(request: Request) -> list[Any]:
+    """Doublings up to what one scratchpad or the largest tensor holds, and "fit" to compare with."""
+    workload = open_workload(request)
+    scratchpad = workload.hardware.scratchpad
+    largest = [max(n.inputs + n.outputs, key=lambda t: t.size) for n in workload.graph.nodes]
+    top = max(min(scratchpad.bytes // BYTES[t.dtype], 2 * t.size - 1) for t in largest)
+    doublings = max(1, (top // scratchpad.alignment_elements).bit_length())
+    sizes = [scratchpad.alignment_elements << n for n in range(doublings)]
+    least, most = _DEFAULT_SIZES
+    elements = sum(tensor.size for tensor in largest)
+    quick = sum(elements <= _DEFAULT_MOST_TILES * size for size in sizes)
+    return [*sizes[-min(most, max(least, quick)) :], "fit"]

@@ -1,0 +1,79 @@
+"""One point of a sweep: a run with its settings, cut down to a row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
+
+from tilespad._support.errors import TilespadError, located
+from tilespad._support.schema import lowered
+from tilespad.sim.inputs.workload import Request, Workload, open_workload, origin_of
+from tilespad.sim.run.accuracy import Accuracy
+from tilespad.sim.run.runner import Options, run_workload
+from tilespad.sim.studies.sweep.grid import Settings
+from tilespad.sim.studies.sweep.values import identity
+
+Row = dict[str, Any]  # a point without its settings
+Task = tuple[int, Settings]  # with its position in the grid
+
+_COPIED = ("cycles", "time_seconds", "traffic_bytes", "energy_pj", "scratchpad_peak_bytes")
+
+
+@dataclass(frozen=True)
+class Job:
+    """What all points of a sweep share."""
+
+    request: Request
+    values: bool
+    accuracy: bool
+
+    def opened(self, settings: Settings) -> Workload:
+        """The workload at a point, whose settings win over the request's."""
+        varied = set(map(lowered, settings))
+        kept = {k: v for k, v in self.request.settings.items() if lowered(k) not in varied}
+        return open_workload(replace(self.request, settings=kept | settings))
+
+    def row(self, settings: Settings, tick: Callable[[], None] = lambda: None) -> Row:
+        """What cannot be planned is infeasible; what fails later, such as bad data, is an error."""
+        is_planned = False
+
+        def progress(activity: str, done: float, total: int) -> None:
+            nonlocal is_planned
+            is_planned = activity == "simulating"
+            tick()
+
+        try:
+            workload = self.opened(settings)
+            outcome = run_workload(workload, Options(self.values, self.accuracy, progress=progress))
+        except TilespadError as error:
+            if not is_planned:
+                return {"infeasible": self.reason(error)}
+            with located(f"at {described(settings)}"):
+                raise
+        return _row(outcome.result, workload)
+
+    def reason(self, error: TilespadError) -> str:
+        """The message without the workload's path, which says nothing about the point."""
+        return str(error).removeprefix(f"{origin_of(self.request.workload)}: ")
+
+
+def described(settings: Settings) -> str:
+    """A point, for a message."""
+    return ", ".join(f"{key} = {identity(value)}" for key, value in settings.items())
+
+
+def _row(result: dict[str, Any], workload: Workload) -> Row:
+    hardware, ops = workload.hardware, result["ops"]
+    row = {key: result[key] for key in _COPIED}
+    row["scratchpad_bytes"] = hardware.cores * hardware.scratchpad.count * hardware.scratchpad.bytes
+    row["bottleneck"] = result["bottleneck"]
+    if tiled := [op for op in ops if op["tiles"]["count"]]:
+        op = max(tiled, key=lambda op: op["cycles"]["total"])
+        row["tiles"] = {"op": op["name"]} | {
+            k: op["tiles"][k] for k in ("count", "shape", "buffers")
+        }
+    # A fused op repeats the accuracy of its group.
+    judged = [op["accuracy"] for op in ops if "accuracy" in op and op["placement"] != "fused"]
+    if judged:
+        row["accuracy"] = reduce(Accuracy.joined, (Accuracy(**a) for a in judged))._asdict()
+    return row

@@ -1,0 +1,82 @@
+"""Telling bad input, which stops a sweep, from infeasible points, which do not."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tilespad._support.errors import TilespadError
+from tilespad.sim.inputs.workload import Workload
+from tilespad.sim.plan.planner import Planner
+from tilespad.sim.run.runner import Options, planned_groups
+from tilespad.sim.studies.sweep.grid import Grid, Settings, points_of, root_of
+from tilespad.sim.studies.sweep.point import Job, Row
+
+_MOST_PARTNERS = 256
+
+
+def check_grid(job: Job, grid: Grid) -> tuple[Workload, set[str]]:
+    """Refuse a path, or a value, that makes sense at no point.
+
+    Gives one point's workload, and the keys that reach no op because something overrides them.
+    """
+    # Shapes and attributes may be right only together; other keys are right or wrong alone.
+    coupled = {k: v for k, v in grid.items() if root_of(k) not in ("hardware", "schedule")}
+    anchor, workload = _first_to_open(job, next(points_of(grid)), coupled, 0)
+    overridden = set()
+    for key, values in grid.items():
+        partners = {k: v for k, v in coupled.items() if k != key and key in coupled}
+        is_felt = not (root_of(key) == "schedule" or key.lower().endswith(".shape"))
+        for position in _telling_positions(values):
+            if values[position] is anchor[key]:
+                continue
+            try:
+                _, other = _first_to_open(job, anchor | {key: values[position]}, partners, position)
+                is_felt = is_felt or _as_ops_see(other) != _as_ops_see(workload)
+            except TilespadError:
+                if math.prod(map(len, partners.values())) <= _MOST_PARTNERS:
+                    raise
+                is_felt = True
+        if not is_felt:
+            overridden.add(key)
+    return workload, overridden
+
+
+def check_not_broken(job: Job, rows: Sequence[Row]) -> None:
+    """If every point fails just as the workload does unvaried, the fault is the workload's."""
+    reason = rows[0].get("infeasible")
+    if reason and all(row.get("infeasible") == reason for row in rows):
+        try:
+            workload = job.opened({})
+            planned_groups(workload, Planner(workload.hardware), Options())
+        except TilespadError as error:
+            if job.reason(error) == reason:
+                raise
+
+
+def _first_to_open(
+    job: Job, settings: Settings, partners: Grid, position: int
+) -> tuple[Settings, Workload]:
+    """Try the settings as they are, then with the partners in step, then in any combination."""
+    in_step = {key: values[position % len(values)] for key, values in partners.items()}
+    others = [in_step, *itertools.islice(points_of(partners), _MOST_PARTNERS)] if partners else []
+    errors = []
+    for changes in ({}, *others):
+        try:
+            return settings | changes, job.opened(settings | changes)
+        except TilespadError as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _telling_positions(values: list[Any]) -> Sequence[int]:
+    """Numbers are checked against bounds, so the extremes of each type speak for the rest."""
+    positions = [n for n, value in enumerate(values) if type(value) not in (int, float)]
+    for kind in (int, float):
+        if found := [(value, n) for n, value in enumerate(values) if type(value) is kind]:
+            positions += {min(found)[1], max(found)[1]}
+    return sorted(positions)
+
+
+def _as_ops_see(workload: Workload) -> list[Any]:
+    return [(node.schedule, node.inputs, node.outputs) for node in workload.graph.nodes]

@@ -1,0 +1,103 @@
+"""ONNX's own node tests, for every operator in the table."""
+
+import re
+import warnings
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import ROOT
+from onnx_models import helper, onnx
+
+import tilespad
+from tilespad.sim.inputs.onnx_import.rules import RULES
+
+ON_CHIP = {"bool", "float16", "bfloat16", "float32"}
+ON_CHIP |= {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+FOLDED = {"Constant", "ConstantOfShape", "Shape", "Size"}
+VIEWS = {"Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
+
+
+def as_array(data):
+    return (
+        onnx.numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else np.asarray(data)
+    )
+
+
+def is_representable(case):
+    types = [value.type for value in (*case.model.graph.input, *case.model.graph.output)]
+    return all(t.tensor_type.elem_type != onnx.TensorProto.UNDEFINED for t in types)
+
+
+def due_placement(node, inputs, outputs):
+    """From the limits that docs/onnx.md lists, and not from the importer."""
+    op, x = node.op_type, inputs[0] if inputs else None
+    given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    if op in FOLDED:
+        return "folded"
+    is_training = op == "Dropout" and len(inputs) == 3 and inputs[1] and inputs[2]
+    if (op in VIEWS and not is_training) or (
+        given.get("noop_with_empty_axes") and not inputs[1].size
+    ):
+        return "view"
+    is_pool = op in ("MaxPool", "AveragePool")
+    outside = (
+        is_training,
+        any(array.dtype.name not in ON_CHIP for array in (*inputs, *outputs)),
+        not x.size or not any(array.size for array in outputs),
+        (is_pool or op == "Conv") and x.ndim != 4,
+        is_pool and (max(given.get("dilations", [1])) > 1 or len(outputs) > 1),
+        given.get("training_mode"),
+        op == "Pad" and (given.get("mode", b"constant") != b"constant" or inputs[1].min() < 0),
+        op == "Pow" and x.dtype.kind == "i" and not x.dtype == inputs[1].dtype == np.int32,
+    )
+    return "host" if any(outside) else "accelerator"
+
+
+def checked_placement(case):
+    graph, ((inputs, outputs),) = case.model.graph, case.data_sets
+    if not is_representable(case):
+        with pytest.raises(tilespad.TilespadError, match="simulated"):
+            tilespad.run(case.model)
+        return "refused"
+    inputs, outputs = list(map(as_array, inputs)), list(map(as_array, outputs))
+    result = tilespad.run(
+        case.model, inputs=dict(zip((v.name for v in graph.input), inputs, strict=True))
+    )
+    for value, wanted in zip(graph.output, outputs, strict=True):
+        found = result.outputs[value.name]
+        assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+        if wanted.dtype.kind in "iub":
+            np.testing.assert_array_equal(found, wanted)
+        else:
+            np.testing.assert_allclose(
+                found.astype(float), wanted.astype(float), case.rtol, case.atol
+            )
+    (op,) = result.to_dict()["ops"]
+    assert op["placement"] == due_placement(graph.node[0], inputs, outputs)
+    assert op["placement"] != "host" or op["reason"]
+    return op["placement"]
+
+
+def test_node_tests_pass_and_the_manual_counts_them():
+    """One test for all, since onnx takes seconds to make the cases in each process."""
+    with warnings.catch_warnings(action="ignore"):
+        from onnx.backend.test.case.node import collect_testcases
+
+        cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
+    cases = [case for case in cases if case.model.graph.node[0].op_type in RULES]
+    counts, failures = Counter(), {}
+    for case in cases:
+        try:
+            counts[checked_placement(case)] += 1
+        except (AssertionError, tilespad.TilespadError) as error:
+            failures[case.name] = str(error)
+    assert not failures
+    assert counts["accelerator"] > 300
+
+    manual = (ROOT / "docs" / "onnx.md").read_text()
+    assert not [op for op in RULES if not re.search(rf"\b{op}\b", manual)]
+    if f"onnx=={onnx.__version__}\n" in (ROOT / ".ci" / "constraints.txt").read_text():
+        assert {case.model.graph.node[0].op_type for case in cases} == set(RULES)
+        assert f"onnx {onnx.__version__} has {len(cases)} " in manual
+        assert {k: int(n) for k, n in re.findall(r"^\| (\w+) \| (\d+) \|", manual, re.M)} == counts

@@ -1,0 +1,102 @@
+import pytest
+from helpers import scenario, timing
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tilespad
+from tilespad.accel.machine.simulation import simulate
+from tilespad.sim.inputs.workload import Request, open_workload
+from tilespad.sim.plan.bounds import Bounds
+from tilespad.tiling.launch import launch_of
+from tilespad.tiling.request import scheduled
+from tilespad.tiling.tilers import tiler_for
+
+CASES = {
+    "elementwise": scenario("sigmoid", (7, 1500)),
+    "softmax": scenario("softmax", (60, 200)),
+    "pooling": scenario("max_pool", (1, 14, 14, 48), kernel=3, stride=2, layout="NHWC"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("preset", "scratchpad_bytes"), [("smv", 2048), ("axi-dma", 2048), ("ascend-mini", 12288)]
+)
+def test_best_matches_an_exhaustive_search(case, preset, scratchpad_bytes):
+    def run(**schedule):
+        return timing(
+            CASES[case],
+            {"hardware.scratchpad.bytes": scratchpad_bytes, "schedule": schedule},
+            preset,
+        )
+
+    best = run(tile="best")
+    alignment = best["hardware"]["scratchpad"]["alignment_elements"]
+    every = []
+    for buffers in (1, 2, 3):
+        # Smaller tiles are slow to simulate, and far from the best.
+        for tile in range(8 * alignment, 2**14, alignment):
+            try:
+                every.append(run(tile=tile, buffers=buffers)["cycles"]["total"])
+            except tilespad.TilespadError:
+                break
+    search = best["ops"][0]["search"]
+    assert best["cycles"]["total"] <= 1.01 * min(every)
+    assert best["cycles"]["total"] <= search["fit_cycles"] == run()["cycles"]["total"]
+    assert search["simulated"] <= 0.05 * search["points"]
+
+
+@given(
+    workload=st.sampled_from(
+        [
+            *CASES.values(),
+            scenario("add", (9, 700), (700,)),
+            scenario("reduce_sum", (300, 40), axis=0),
+            scenario("softmax", (2, 3000)),
+            scenario("transpose", (30, 70)),
+            scenario("avg_pool", (1, 5, 20, 20), kernel=5, stride=1, padding="same"),
+            scenario("matmul", (40, 90), (90, 50)),
+            scenario("conv", (1, 12, 9, 9), (10, 12, 3, 3), (10,), padding="same"),
+        ]
+    ),
+    preset=st.sampled_from(["smv", "axi-dma", "ascend-mini"]),
+    schedule=st.fixed_dictionaries(
+        {
+            "tile": st.integers(4, 100).map(lambda n: 16 * n),
+            "buffers": st.integers(1, 3),
+            "overlap": st.booleans(),
+            "staging": st.sampled_from(["copy", "in-place"]),
+            "interface": st.sampled_from(["dma", "dma", "acp", "cache"]),
+            "dealing": st.sampled_from(["blocks", "first-free"]),
+        }
+    ),
+    cores=st.integers(1, 5),
+)
+def test_bounds_are_really_bounds(workload, preset, schedule, cores):
+    opened = open_workload(
+        Request(workload | {"schedule": schedule}, preset, {"hardware.cores": cores})
+    )
+    tiler = tiler_for(opened.graph.nodes[0].lowering.patterns[0], opened.hardware, opened.schedule)
+    plan = tiler.plan(scheduled(tiler))
+    cycles = simulate(opened.hardware, launch_of([plan], opened.schedule)).total_cycles
+    assert 0 < Bounds(opened.hardware, opened.schedule).least_cycles(plan) <= cycles
+
+
+def test_given_buffers_are_kept_and_the_answer_can_be_asked_for():
+    best = timing(CASES["elementwise"], {"schedule": {"tile": "best", "buffers": 2}})
+    tiles = best["ops"][0]["tiles"]
+    again = timing(CASES["elementwise"], {"schedule": {"tile": tiles["shape"], "buffers": 2}})
+    assert (tiles["buffers"], again["cycles"]) == (2, best["cycles"])
+
+
+def test_identical_ops_are_searched_once(monkeypatch):
+    from tilespad.sim.plan import planner
+
+    calls = []
+    monkeypatch.setattr(
+        planner, "search", lambda *a, search=planner.search: calls.append(a) or search(*a)
+    )
+    workload = scenario("tanh", (4000,))
+    workload["ops"].append({"op": "tanh", "inputs": ["y"], "output": "z"})
+    first, second = tilespad.run(workload, settings={"schedule.tile": "best"}).to_dict()["ops"]
+    assert (len(calls), first["cycles"]) == (1, second["cycles"])

@@ -1,0 +1,96 @@
+"""What a sweep prints, saves and draws."""
+
+import csv
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+from helpers import scenario
+
+import tilespad
+from tilespad.reports.folder import report_files
+from tilespad.reports.sweep.cycles import cycles_figure
+from tilespad.reports.sweep.heatmap import heatmap_figure
+from tilespad.reports.sweep.records import csv_bytes
+from tilespad.reports.sweep.tradeoffs import pareto_figure
+
+VARY = {"schedule.buffers": [1, 2], "schedule.tile": [1024, 4096, 16384]}
+
+
+@pytest.fixture(scope="module")
+def sweep():
+    return tilespad.sweep(scenario("gelu", (8, 4096)), vary=VARY, jobs=1)
+
+
+def marks(axes, name):
+    return [
+        tuple(xy) for line in axes.lines if line.get_label() == name for xy in line.get_xydata()
+    ]
+
+
+def test_the_command_writes_what_python_gives_and_prints_flags_that_repeat_the_best(cli):
+    vary = {"tensors.x.shape": "8x128,[4,64]", "hardware.scratchpad.bytes": "1KiB:2KiB:x2"}
+    flags = [part for item in vary.items() for part in ("--vary", "=".join(item))]
+    code, out, _ = cli("sweep", "fp16-lanes", *flags, "--json", "s.json", "--csv", "s.csv")
+    expected = tilespad.sweep("fp16-lanes", vary=vary)
+    assert (code, tilespad.load("s.json").to_dict()) == (0, expected.to_dict())
+    expected.save("again.csv")
+    assert Path("again.csv").read_bytes() == Path("s.csv").read_bytes()
+    _, out, _ = cli("run", "fp16-lanes", *shlex.split(out.splitlines()[-1]), "--json", "-")
+    assert json.loads(out)["cycles"] == expected.to_dict()["best"]["cycles"]
+
+
+def test_bad_flags_exit_with_2_and_write_nothing(cli):
+    for flags in (["schedule.tile"], ["schedule.tile=8", "--vary", "schedule.tile=16"], ["t=1"]):
+        code, out, err = cli("sweep", "fp16-lanes", "--vary", *flags, "--resume", "kept")
+        assert (code, out, list(Path().iterdir())) == (2, "", [])
+        assert err.startswith("tilespad: error: ")
+
+
+def test_a_damaged_file_is_refused(sweep, tmp_path):
+    (tmp_path / "s.json").write_text(json.dumps(sweep.to_dict() | {"points": [3]}))
+    with pytest.raises(tilespad.TilespadError, match="damaged"):
+        tilespad.load(tmp_path / "s.json")
+
+
+def test_records_and_csv_load_into_pandas(sweep, tmp_path):
+    pandas = pytest.importorskip("pandas")
+    sweep.save(tmp_path / "s.csv")
+    for frame in (pandas.DataFrame(sweep.records), pandas.read_csv(tmp_path / "s.csv")):
+        best = frame.loc[frame["cycles.total"].idxmin()]
+        assert {key: best[key] for key in VARY} == sweep.to_dict()["best"]["settings"]
+        assert list(frame["infeasible"].notna()) == [False] * 5 + [True]
+
+
+def test_text_that_looks_like_a_formula_stays_text():
+    values = ["=1+1", "+a", "-a", " @a", "\t=a", -1]
+    points = [{"settings": {"=k": value}, "infeasible": "@why"} for value in values]
+    rows = list(csv.reader(csv_bytes({"points": points}).decode().splitlines()))
+    assert [row[0] for row in rows] == ["'=k", "'=1+1", "'+a", "'-a", "' @a", "\\t=a", "-1"]
+    assert rows[1][-1] == "'@why"
+
+
+def test_figures_show_the_points_in_their_places(sweep):
+    document = sweep.to_dict()
+    totals = [point.get("cycles", {}).get("total", 0) for point in document["points"]]
+    best = totals.index(document["best"]["cycles"]["total"])
+    panels = cycles_figure(document).axes
+    assert [
+        bar.get_y() + bar.get_height() for axes in panels for bar in axes.containers[-1]
+    ] == totals
+    assert marks(panels[best // 3], "best") == [(best % 3, totals[best])]
+    heat = heatmap_figure(document).axes[0]
+    assert marks(heat, "infeasible") == [(2, 1)]
+    assert heat.images[0].get_array()[0, 1] == pytest.approx(totals[1] / totals[best])
+    front = [point for point in document["points"] if point.get("pareto")]
+    assert marks(pareto_figure(document).axes[0], "Pareto front") == [
+        (point["scratchpad_peak_bytes"], point["cycles"]["total"]) for point in front
+    ]
+
+
+def test_figures_take_odd_names_and_sweeps_with_nothing_feasible():
+    workload = scenario("relu", (64,), name=r"$\oops{$")
+    vary = {r"ops.$\oops{$.schedule.tile": [9, 10], "hardware.cores": [1, 2]}
+    document = tilespad.sweep(workload, vary=vary, jobs=1).to_dict()
+    assert set(report_files(document)) >= {"cycles.png", "heatmap.png", "pareto.png"}
