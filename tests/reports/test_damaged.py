@@ -5,10 +5,12 @@ import json
 from pathlib import Path
 
 import pytest
+from helpers import ROOT
 from pages import undrawn_page
+from pydantic import TypeAdapter
 
 import tilespad
-from tilespad._support.structure import check_result, check_sweep
+from tilespad._support.structure import SavedResult, check_result, check_sweep
 
 MARKUP = '"><blink>'
 GONE = object()
@@ -56,6 +58,12 @@ def paths(value, path=()):
         ("run", ["schedule", "tile"], float("nan"), "not finite"),
         ("run", ["schedule", "tile"], json.loads("[" * 200 + "]" * 200), "nested too deep"),
         ("run", ["scratchpad_peak_bytes"], 10**400, "should be a count"),
+        ("run", ["counters", "l2_hit_lines"], True, "`counters.l2_hit_lines` should be a count"),
+        ("run", ["hardware", "scratchpad", "count"], GONE, "scratchpad.count` is missing"),
+        ("run", ["ops", 0, "span"], [2, 1], "`ops[0].span` should be [first, end], not [2, 1]"),
+        ("run", ["matrix_utilisation"], 1.5, "should be a share from 0 to 1"),
+        ("sweep", ["points", 1, "pareto"], 1, "`points[1].pareto` should be true or false"),
+        ("sweep", ["points", 0, "pareto"], True, "is infeasible, yet has measurements"),
         ("sweep", ["points", 0], GONE, "one entry for each combination"),
         ("sweep", ["points", 0, "settings"], {}, "do not follow `vary`"),
         ("sweep", ["best", "bottleneck"], "other", "`best` is not one of"),
@@ -74,6 +82,20 @@ def test_a_bad_file_is_refused_by_load_and_by_report(cli, saved, kind, path, val
         f"tilespad: error: {refusal.value}\n",
     )
     assert not Path("out").exists()
+
+
+def test_memories_stand_in_for_the_scratchpads_size_and_unknown_keys_pass(saved):
+    document = changed(json.loads((saved / "run.json").read_text()), ["hardware", "scratchpad"], {})
+    memories = {"ub": {"read_bytes": 1, "written_bytes": 2, "peak_bytes": 3, "later": None}}
+    check_result(document | {"memories": memories, "later": [1]})
+
+
+def test_the_schema_lists_every_key_that_a_run_writes():
+    result = tilespad.run(
+        ROOT / "tests/fixtures/format-1/scenario.toml", settings={"schedule.tile": "best"}
+    ).to_dict()
+    listed = TypeAdapter(SavedResult).validate_python(result)  # drops the keys that it lacks
+    assert listed | {"hardware": result["hardware"]} == result
 
 
 @pytest.mark.parametrize(("kind", "check"), [("run", check_result), ("sweep", check_sweep)])

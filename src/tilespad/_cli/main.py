@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from tilespad._cli.parser import build_parser
 from tilespad._support.errors import TilespadError
-from tilespad.reports.common.wording import printable
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
@@ -26,6 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 load_plugin(path)
         importlib.import_module(f"tilespad._cli.{arguments.command}").execute(arguments)
     except TilespadError as error:
+        from tilespad.reports.common.wording import printable  # --help need not wait for pydantic
+
         print(f"tilespad: error: {printable(error)}", file=sys.stderr)
         return _BAD_INPUT
     except KeyboardInterrupt:

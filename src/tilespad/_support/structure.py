@@ -3,41 +3,334 @@
 Keys that are not listed are let through, so that a later version may add some within a format.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Annotated, Any, Literal, NoReturn, NotRequired, get_args
+
+from pydantic import (
+    AfterValidator,
+    Discriminator,
+    FailFast,
+    Field,
+    GetPydanticSchema,
+    InstanceOf,
+    Tag,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import PydanticCustomError, core_schema
+from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, quoted
 from tilespad._support.sweeps import OBJECTIVES
 
+Placement = Literal["accelerator", "fused", "folded", "view", "host"]
+PLACEMENTS: tuple[str, ...] = get_args(Placement)
 PHASES = ("tensor_prep", "compute", "finalization")
-PLACEMENTS = ("accelerator", "fused", "folded", "view", "host")
 
-_Check = Callable[[Any, str], None]  # a value, and the path to it
-_LARGEST = 1e60  # far past any run, yet products and ratios of two stay finite
+_LARGEST = 10**60  # far past any run, yet products and ratios of two stay finite
+_WANTED = {
+    "string_type": "text",
+    "bool_type": "true or false",
+    "list_type": "a list",
+    "dict_type": "a table",
+}
+_FEASIBLE, _INFEASIBLE = "(feasible)", "(infeasible)"
+
+
+def _called(wanted: str) -> GetPydanticSchema:
+    """Any fault in the annotated value reads "should be `wanted`"."""
+    return GetPydanticSchema(
+        lambda kind, schema_of: core_schema.custom_error_schema(
+            schema_of(kind), "wanted", custom_error_message=wanted
+        )
+    )
+
+
+def _rule(holds: Callable[[Any], bool], key: str = "", problem: str = "") -> AfterValidator:
+    """A condition on the annotated value, which is blamed on its `key`."""
+
+    def check(value: Any) -> Any:
+        if not holds(value):
+            raise PydanticCustomError("rule", "{problem}", {"key": key, "problem": problem})
+        return value
+
+    return AfterValidator(check)
+
+
+Count = Annotated[int, Field(ge=0, lt=_LARGEST), _called("a count")]
+Rate = Annotated[float, _rule(lambda x: 1 / _LARGEST < x < _LARGEST), _called("a positive number")]
+Amount = Annotated[
+    float, _rule(lambda x: x == 0 or 1 / _LARGEST < x < _LARGEST), _called("an amount")
+]
+Share = Annotated[float, Field(ge=0, le=1), _called("a share from 0 to 1")]
+Span = Annotated[
+    list[Count], _rule(lambda s: len(s) == 2 and s[0] <= s[1]), _called("[first, end]")
+]
+Level = Annotated[list[Count], _rule(lambda s: len(s) == 2), _called("[cycle, bytes]")]
+BusySpan = Annotated[
+    list[Count],
+    _rule(lambda s: len(s) == 3 and s[2] <= s[1] - s[0]),
+    _called("[start, end, busy cycles]"),
+]
+Energy = Annotated[
+    dict[str, Amount],
+    _rule(lambda pj: "total" in pj, "total", "is missing"),
+    _rule(
+        lambda pj: math.isclose(2 * pj["total"], sum(pj.values())),
+        "total",
+        "is not the sum of the components",
+    ),
+]
+_ADDS_UP = _rule(
+    lambda c: c["total"] == sum(c[p] for p in PHASES), "total", "is not the sum of the phases"
+)
+
+
+class Cycles(TypedDict):
+    total: Count
+    tensor_prep: Count
+    compute: Count
+    finalization: Count
+
+
+class Traffic(TypedDict):
+    read: Count
+    written: Count
+
+
+class Counters(TypedDict):
+    vector_operations: Count
+    multiply_adds: Count
+    dram_bytes: Count
+    flush_cycles: NotRequired[Count]
+    l2_hit_lines: Count
+    l2_miss_lines: Count
+    cache_hit_lines: Count
+    cache_miss_lines: Count
+
+
+class Totals(TypedDict):
+    """What a run, an op and a sweep's point all report."""
+
+    cycles: Annotated[Cycles, _ADDS_UP]
+    time_seconds: Amount
+    traffic_bytes: Traffic
+    scratchpad_peak_bytes: Count
+    energy_pj: Energy
+
+
+class Metrics(Totals):
+    """What a run and an op both report."""
+
+    counters: Counters
+    matrix_utilisation: NotRequired[Share]
+
+
+class AccuracyEntry(TypedDict):
+    max_ulp: Count
+    max_abs: Annotated[
+        Count | InstanceOf[float], _rule(lambda x: x >= 0), _called("an error's size")
+    ]
+    new_nans: Count
+    new_infs: Count
+    lost_nonfinite: Count
+
+
+class TensorEntry(TypedDict):
+    name: NotRequired[str]
+    shape: list[Count]
+    dtype: str
+
+
+class TilesEntry(TypedDict):
+    count: Count
+    shape: list[Count]
+    buffers: NotRequired[Count]
+    steps: NotRequired[Count]
+    op: NotRequired[str]  # in a sweep's point
+
+
+class SearchEntry(TypedDict):
+    fit_cycles: Count
+    points: NotRequired[Count]
+    simulated: NotRequired[Count]
+
+
+class OpEntry(Metrics):
+    name: str
+    op: str
+    placement: Annotated[Placement, _called(f"one of {', '.join(PLACEMENTS)}")]
+    inputs: list[TensorEntry]
+    outputs: list[TensorEntry]
+    start_cycle: Count
+    tiles: TilesEntry
+    span: NotRequired[Span]
+    cores: NotRequired[list[Count]]
+    accuracy: NotRequired[AccuracyEntry]
+    bottleneck: NotRequired[str]
+    estimated: NotRequired[bool]
+    fused_into: NotRequired[str]
+    reason: NotRequired[str]
+    schedule: NotRequired[dict[str, Any]]
+    search: NotRequired[SearchEntry]
+
+
+class Peaks(TypedDict):
+    vector_operations_per_cycle: Amount
+    multiply_adds_per_cycle: Amount
+    dram_bytes_per_cycle: Rate
+
+
+class UnitEntry(TypedDict):
+    busy_cycles: Count
+    stall_cycles: dict[str, Count]
+
+
+class MemoryEntry(TypedDict):
+    read_bytes: Count
+    written_bytes: Count
+    peak_bytes: Count
+    capacity_bytes: NotRequired[Count]
+    shared: NotRequired[bool]
+
+
+class ScratchpadEntry(TypedDict, total=False):
+    """A result without `memories` needs both keys."""
+
+    count: Count
+    bytes: Count
+
+
+class HardwareEntry(TypedDict):
+    """The keys that reports compute with. They only list the others."""
+
+    clock_mhz: Rate
+    cores: Count
+    scratchpad: ScratchpadEntry
+
+
+class Opening(TypedDict):
+    op: str
+    start: Count
+    end: Count
+    lanes: dict[str, list[BusySpan]]
+
+
+class TimelineEntry(TypedDict):
+    lanes: dict[str, list[BusySpan]]
+    opening: Opening | None
+    memories: NotRequired[dict[str, list[Level]]]
+
+
+class AdviceEntry(TypedDict):
+    change: str
+    settings: dict[str, Any]
+    cycles: Count
+    speedup: Rate
+    energy_pj: Amount
+
+
+class ProgramEntry(TypedDict):
+    name: str
+    version: str
+
+
+class Heading(TypedDict):
+    format: Count
+    program: ProgramEntry
+    workload: str
+    hardware_name: str
+    notes: NotRequired[list[str]]
+
+
+class SavedResult(Metrics, Heading):
+    """docs/results.md describes the keys."""
+
+    peaks: Peaks
+    bottleneck: str
+    bottleneck_reason: str
+    units: dict[str, UnitEntry]
+    ops: Annotated[list[OpEntry], FailFast()]
+    hardware: HardwareEntry
+    schedule: dict[str, Any]
+    timeline: TimelineEntry
+    memories: NotRequired[dict[str, MemoryEntry]]
+    hint: NotRequired[str]
+    advice: NotRequired[list[AdviceEntry]]
+    precision: NotRequired[str | None]
+
+
+class InfeasiblePoint(TypedDict):
+    settings: dict[str, Any]
+    infeasible: str
+
+
+class FeasiblePoint(Totals):
+    settings: dict[str, Any]
+    scratchpad_bytes: Count
+    bottleneck: str
+    pareto: bool
+    within_limits: bool
+    accuracy: NotRequired[AccuracyEntry]
+    tiles: NotRequired[TilesEntry]
+
+
+PointEntry = Annotated[
+    Annotated[FeasiblePoint, Tag(_FEASIBLE)] | Annotated[InfeasiblePoint, Tag(_INFEASIBLE)],
+    Discriminator(
+        lambda p: _INFEASIBLE if isinstance(p, dict) and "infeasible" in p else _FEASIBLE
+    ),
+]
+
+
+class NoEffectEntry(TypedDict):
+    message: str
+
+
+class SavedSweep(Heading):
+    """docs/sweeps.md describes the keys."""
+
+    vary: dict[str, list[Any]]
+    objective: Annotated[
+        str, _rule(OBJECTIVES.__contains__), _called(f"one of {', '.join(OBJECTIVES)}")
+    ]
+    limits: dict[str, Annotated[int | float, _called("a number")]]
+    best: FeasiblePoint | None
+    pareto_over: list[str]
+    no_effect: list[NoEffectEntry]
+    points: Annotated[list[PointEntry], FailFast()]
 
 
 def check_result(document: dict[str, Any]) -> None:
     """Raise a TilespadError that names the first key at fault."""
-    _check_plain(document)
-    _RESULT(document, "")
+    _check_keys(SavedResult, document)
     for phase in PHASES:
         if sum(op["cycles"][phase] for op in document["ops"]) != document["cycles"][phase]:
             _refuse(f"cycles.{phase}", "is not the sum over the ops")
+    for key in ScratchpadEntry.__annotations__:
+        if "memories" not in document and key not in document["hardware"]["scratchpad"]:
+            _refuse(f"hardware.scratchpad.{key}", "is missing")
+    for index, op in enumerate(document["ops"]):
+        if "search" in op and "buffers" not in op["tiles"]:
+            _refuse(f"ops[{index}].tiles.buffers", "is missing")
 
 
 def check_sweep(document: dict[str, Any]) -> None:
     """As `check_result`."""
-    _check_plain(document)
-    _SWEEP(document, "")
+    _check_keys(SavedSweep, document)
     vary, points = document["vary"], document["points"]
     if not vary or not points or math.prod(map(len, vary.values())) != len(points):
         _refuse("points", "should have one entry for each combination in `vary`")
+    measurements = FeasiblePoint.__annotations__.keys() - {"settings"}
     for index, values in enumerate(itertools.product(*vary.values())):
         if points[index]["settings"] != dict(zip(vary, values, strict=True)):
             _refuse(f"points[{index}].settings", "do not follow `vary`")
+        if "infeasible" in points[index] and points[index].keys() & measurements:
+            _refuse(f"points[{index}]", "is infeasible, yet has measurements")
     feasible = [point for point in points if "cycles" in point]
     if len({"accuracy" in point for point in feasible}) > 1:
         _refuse("points", "should all have `accuracy`, or none")
@@ -47,8 +340,27 @@ def check_sweep(document: dict[str, Any]) -> None:
         _refuse("pareto_over", "should end with a measure of the scratchpads")
 
 
+# Built on first use, which a run that opens no saved file never pays for.
+_adapter = functools.cache(TypeAdapter)
+
+
+def _check_keys(schema: type, document: dict[str, Any]) -> None:
+    _check_plain(document)
+    try:
+        _adapter(schema).validate_python(document, strict=True)
+    except ValidationError as failure:
+        error = failure.errors(include_url=False)[0]
+        kind, keys = error["type"], [k for k in error["loc"] if k not in (_FEASIBLE, _INFEASIBLE)]
+        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
+        if kind == "missing":
+            _refuse(path, "is missing")
+        if kind == "rule":
+            _refuse(f"{path}.{error['ctx']['key']}", error["msg"])
+        _refuse(path, f"should be {_WANTED.get(kind, error['msg'])}, not {quoted(error['input'])}")
+
+
 def _refuse(path: str, problem: str) -> NoReturn:
-    raise TilespadError(f"`{path.lstrip('.')[:200]}` {problem}")
+    raise TilespadError(f"`{path.lstrip('.')[:200]}` {problem}") from None
 
 
 def _check_plain(document: dict[str, Any]) -> None:
@@ -66,204 +378,3 @@ def _check_plain(document: dict[str, Any]) -> None:
             ]
         if level:
             _refuse(key, "is nested too deep")
-
-
-def _leaf(wanted: str, is_valid: Callable[[Any], bool]) -> _Check:
-    def check(value: Any, path: str) -> None:
-        if not is_valid(value):
-            _refuse(path, f"should be {wanted}, not {quoted(value)}")
-
-    return check
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float)
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < _LARGEST
-
-
-def _is_rate(value: Any) -> bool:
-    return _is_number(value) and 1 / _LARGEST < value < _LARGEST
-
-
-def _is_span(value: Any) -> bool:
-    is_triple = isinstance(value, list) and len(value) == 3 and all(map(_is_count, value))
-    return is_triple and value[2] <= value[1] - value[0]
-
-
-_TEXT = _leaf("text", lambda value: isinstance(value, str))
-_FLAG = _leaf("true or false", lambda value: isinstance(value, bool))
-_TABLE = _leaf("a table", lambda value: isinstance(value, dict))
-_LIST = _leaf("a list", lambda value: isinstance(value, list))
-_NUMBER = _leaf("a number", _is_number)
-_COUNT = _leaf("a count", _is_count)
-_RATE = _leaf("a positive number", _is_rate)
-_AMOUNT = _leaf("an amount", lambda value: _is_rate(value) or (_is_number(value) and value == 0))
-_ERROR = _leaf("an error's size", lambda v: _is_count(v) or (type(v) is float and v >= 0))
-_SPAN = _leaf("[start, end, busy cycles]", _is_span)
-
-
-def _one_of(*choices: str) -> _Check:
-    return _leaf(f"one of {', '.join(choices)}", lambda value: value in choices)
-
-
-def _or_null(inner: _Check) -> _Check:
-    return lambda value, path: None if value is None else inner(value, path)
-
-
-def _list_of(item: _Check) -> _Check:
-    def check(value: Any, path: str) -> None:
-        _LIST(value, path)
-        for index, entry in enumerate(value):
-            item(entry, f"{path}[{index}]")
-
-    return check
-
-
-def _table(
-    required: dict[str, _Check],
-    optional: dict[str, _Check] | None = None,
-    others: _Check | None = None,
-) -> _Check:
-    known = required | (optional or {})
-
-    def check(value: Any, path: str) -> None:
-        _TABLE(value, path)
-        for key in required:
-            if key not in value:
-                _refuse(f"{path}.{key}", "is missing")
-        for key, entry in value.items():
-            if inner := known.get(key, others):
-                inner(entry, f"{path}.{key}")
-
-    return check
-
-
-def _counts(*keys: str) -> dict[str, _Check]:
-    return dict.fromkeys(keys, _COUNT)
-
-
-def _cycles(value: Any, path: str) -> None:
-    _PHASE_COUNTS(value, path)
-    if value["total"] != sum(value[phase] for phase in PHASES):
-        _refuse(f"{path}.total", "is not the sum of the phases")
-
-
-def _energy(value: Any, path: str) -> None:
-    _AMOUNTS(value, path)
-    if not math.isclose(2 * value["total"], sum(value.values())):
-        _refuse(f"{path}.total", "is not the sum of the components")
-
-
-def _point(value: Any, path: str) -> None:
-    _TABLE(value, path)
-    (_INFEASIBLE if "infeasible" in value else _FEASIBLE)(value, path)
-    if "infeasible" in value and value.keys() & {*_METRICS, "accuracy", "pareto", "within_limits"}:
-        _refuse(path, "is infeasible, yet has measurements")
-
-
-_PHASE_COUNTS = _table(_counts("total", *PHASES))
-_AMOUNTS = _table({"total": _AMOUNT}, others=_AMOUNT)
-_HEADING = {
-    "program": _table({"version": _TEXT}),
-    "workload": _TEXT,
-    "hardware_name": _TEXT,
-}
-_METRICS = {
-    "cycles": _cycles,
-    "time_seconds": _AMOUNT,
-    "traffic_bytes": _table(_counts("read", "written")),
-    "scratchpad_peak_bytes": _COUNT,
-    "energy_pj": _energy,
-}
-_COUNTERS = _table(_counts("vector_operations", "multiply_adds", "dram_bytes"))
-_ACCURACY = _table(
-    _counts("max_ulp", "new_nans", "new_infs", "lost_nonfinite") | {"max_abs": _ERROR}
-)
-_TILES = _table({"count": _COUNT, "shape": _list_of(_COUNT)})
-_TENSORS = _list_of(_table({"shape": _list_of(_COUNT), "dtype": _TEXT}))
-_LANES = _table({}, others=_list_of(_SPAN))
-_OP = _table(
-    {
-        "name": _TEXT,
-        "op": _TEXT,
-        "placement": _one_of(*PLACEMENTS),
-        "inputs": _TENSORS,
-        "outputs": _TENSORS,
-        "start_cycle": _COUNT,
-        **_METRICS,
-        "counters": _COUNTERS,
-        "tiles": _TILES,
-    },
-    {
-        "accuracy": _ACCURACY,
-        "bottleneck": _TEXT,
-        "estimated": _FLAG,
-        "fused_into": _TEXT,
-        "reason": _TEXT,
-        "schedule": _TABLE,
-    },
-)
-_ADVICE = _table(
-    {"change": _TEXT, "settings": _TABLE, "cycles": _COUNT, "speedup": _RATE, "energy_pj": _AMOUNT}
-)
-_RESULT = _table(
-    {
-        **_HEADING,
-        **_METRICS,
-        "counters": _COUNTERS,
-        "peaks": _table(
-            {
-                "vector_operations_per_cycle": _AMOUNT,
-                "multiply_adds_per_cycle": _AMOUNT,
-                "dram_bytes_per_cycle": _RATE,
-            }
-        ),
-        "bottleneck": _TEXT,
-        "bottleneck_reason": _TEXT,
-        "units": _table(
-            {}, others=_table({"busy_cycles": _COUNT, "stall_cycles": _table({}, others=_COUNT)})
-        ),
-        "ops": _list_of(_OP),
-        "hardware": _table(
-            {"clock_mhz": _RATE, "cores": _COUNT, "scratchpad": _table(_counts("count", "bytes"))}
-        ),
-        "schedule": _TABLE,
-        "timeline": _table(
-            {
-                "lanes": _LANES,
-                "opening": _or_null(
-                    _table({"op": _TEXT, **_counts("start", "end"), "lanes": _LANES})
-                ),
-            }
-        ),
-    },
-    {"notes": _list_of(_TEXT), "advice": _list_of(_ADVICE), "precision": _or_null(_TEXT)},
-)
-_INFEASIBLE = _table({"settings": _TABLE, "infeasible": _TEXT})
-_FEASIBLE = _table(
-    {
-        "settings": _TABLE,
-        **_METRICS,
-        "scratchpad_bytes": _COUNT,
-        "bottleneck": _TEXT,
-        "pareto": _FLAG,
-        "within_limits": _FLAG,
-    },
-    {"accuracy": _ACCURACY, "tiles": _TILES},
-)
-_SWEEP = _table(
-    {
-        **_HEADING,
-        "vary": _table({}, others=_LIST),
-        "objective": _one_of(*OBJECTIVES),
-        "limits": _table({}, others=_NUMBER),
-        "best": _or_null(_point),
-        "pareto_over": _list_of(_TEXT),
-        "no_effect": _list_of(_table({"message": _TEXT})),
-        "points": _list_of(_point),
-    },
-    {"notes": _list_of(_TEXT)},
-)
