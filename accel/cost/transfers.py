@@ -19,6 +19,11 @@ def whole_cycles(cycles: float) -> int:
     return math.ceil(cycles - 1e-6)
 
 
+def dram_delay_cycles(stream_cycles: int, dram_bytes: int, dram_bytes_per_cycle: float) -> int:
+    """What the DRAM's bandwidth adds to a lone transfer, whose beats would span `stream_cycles`."""
+    return max(0, whole_cycles(dram_bytes / dram_bytes_per_cycle) - stream_cycles)
+
+
 def byte_runs(region: Region) -> Runs:
     """The contiguous runs that a transfer of `region` reads or writes in memory."""
     if region.packed:

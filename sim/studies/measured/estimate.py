@@ -84,10 +84,8 @@ class Estimator:
                 if (key := tuple(columns.items())) not in built:
                     built[key] = self._hardware(combined(values, columns))
                 found[index] = self._time(row.work, built[key])
-            first_beat, data_end, done, dram_bytes = found[index]
-            late = max(
-                0, first_beat + transfers.whole_cycles(dram_bytes / bytes_per_cycle) - data_end
-            )
+            done, stream_cycles, dram_bytes = found[index]
+            late = transfers.dram_delay_cycles(stream_cycles, dram_bytes, bytes_per_cycle)
             yield values[SETUP] + done + late - CYCLES_AFTER_STATUS[direction]
 
     def _hardware(self, values: Values) -> Hardware:
@@ -97,11 +95,11 @@ class Estimator:
         }
         return self.base.model_copy(update=tables)
 
-    def _time(self, work: Transfer, hardware: Hardware) -> tuple[int, int, int, int]:
+    def _time(self, work: Transfer, hardware: Hardware) -> tuple[int, int, int]:
         runs = transfers.byte_runs(region_of(work))
         transfer = transfers.Transfer(hardware, work.writing, runs, work.start_addr_bytes)
         alone = transfer.alone
         pieces = work.row_bytes // hardware.dma.piece_bytes if transfer.flush_cycles else 0
         descriptors = work.rows * (1 + pieces)
         self.effort += _EFFORT_PER_TRANSFER + descriptors * _EFFORT_PER_DESCRIPTOR + alone.bursts
-        return alone.first_beat, alone.data_end, alone.done, transfer.dram_bytes
+        return alone.done, alone.data_end - alone.first_beat, transfer.dram_bytes
