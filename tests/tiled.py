@@ -108,6 +108,9 @@ def check(op, inputs, expected, machine, slack=0, **attributes):
     (entry,) = full["ops"]
     if all(np.size(x) for x in (*inputs, *expected)):
         assert entry["placement"] == "accelerator"
+    if entry["placement"] == "host":
+        assert "accuracy" not in entry
+        return full
     # The op's own reference must find the error that ours does.
     assert entry["accuracy"]["max_abs"] == pytest.approx(worst, abs=1e-9)
     assert entry["accuracy"]["new_nans"] == entry["accuracy"]["new_infs"] == 0

@@ -48,7 +48,7 @@ def points_table(sweep: Document) -> Table:
         row += [*phase_cells(point["cycles"]), energy_cell(point["energy_pj"]["total"])]
         row += [
             size_cell(point[scratchpad]),
-            *(error_cells(point["accuracy"]) if is_judged else ()),
+            *(error_cells(point.get("accuracy")) if is_judged else ()),
         ]
         rows.append([*row, Cell(bottleneck_text(point)), Cell(", ".join(filter(marks.get, marks)))])
     return Table(headers, rows, caption=caption)

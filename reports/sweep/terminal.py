@@ -100,7 +100,8 @@ def _clocks_differ(sweep: Document) -> bool:
 
 
 def _error_text(point: Document) -> str:
-    accuracy = point["accuracy"]
+    if (accuracy := point.get("accuracy")) is None:
+        return ""
     wild = nonfinite_count(accuracy)
     return f"{accuracy['max_ulp']:,}" + (f" (+{wild:,} NaN or inf)" if wild else "")
 

@@ -44,7 +44,8 @@ def pareto_figure(sweep: Document) -> Figure:
 
 
 def error_figure(sweep: Document) -> Figure:
-    """Cycles against the largest error of any op. Needs a sweep with values on."""
+    """Cycles against the largest error of any op. Points without an error are left out."""
+    sweep = sweep | {"points": [point for point in sweep["points"] if "accuracy" in point]}
     figure = new_figure(4.2)
     axes = figure.subplots()
     _scatter(axes, sweep, METRICS["max_ulp"], "largest error of any op (ULP)", shows_front=False)
@@ -52,7 +53,7 @@ def error_figure(sweep: Document) -> Figure:
     if axes.get_xscale() == "linear":
         axes.set_xlim(-0.5, max(1.5, axes.get_xlim()[1]))
         axes.locator_params(axis="x", integer=True)
-    points = sorted((p for p in sweep["points"] if "cycles" in p), key=METRICS["cycles"])
+    points = sorted(sweep["points"], key=METRICS["cycles"])
     counted = ("new_nans", "new_infs", "lost_nonfinite")
     if wild := [p for p in points if any(p["accuracy"][name] for name in counted)]:
         spots = [METRICS["max_ulp"](p) for p in wild], [METRICS["cycles"](p) for p in wild]
@@ -98,7 +99,7 @@ def _scatter(
         plot([p for p in kind if p["within_limits"]], name, color=colour, ms=5)
         over = [p for p in kind if not p["within_limits"]]
         plot(over, f"{name}, over a limit", color=colour, mfc="none", ms=5)
-    plot([sweep["best"]] if sweep["best"] else [], "best", **BEST_MARK)
+    plot([sweep["best"]] if sweep["best"] in points else [], "best", **BEST_MARK)
     if _is_wide(list(map(measure, points))):
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())

@@ -27,8 +27,20 @@ class Accuracy(NamedTuple):
         return Accuracy(max(self.max_ulp, other.max_ulp), max(self.max_abs, other.max_abs), *counts)
 
 
-def accuracy_of(group: Group, values: Mapping[str, Array]) -> Accuracy:
-    """Compare the outputs in `values` with the reference applied to the inputs in `values`."""
+def accuracy_of(group: Group, values: Mapping[str, Array]) -> Accuracy | None:
+    """Compare the outputs in `values` with the reference applied to the inputs in `values`.
+
+    The host's outputs are that reference, rounded, so only their overflow is worth reporting.
+    """
+    if group.placement != "host":
+        return _compared(group, values)
+    if not any(np.isinf(values[tensor.name]).any() for tensor in group.lowering.outputs):
+        return None
+    accuracy = _compared(group, values)
+    return accuracy if accuracy.new_infs else None
+
+
+def _compared(group: Group, values: Mapping[str, Array]) -> Accuracy:
     if group.placement == "folded" and not group.inputs:  # a model's constant is its own reference
         return Accuracy()
     with np.errstate(all="ignore"):

@@ -31,8 +31,7 @@ def without_effect(
         others = [
             word
             for metric, word in _SIDE_EFFECTS.items()
-            if (metric != "max_abs" or "accuracy" in compared[0][0])
-            and _largest_change(compared, metric) >= _NEGLIGIBLE
+            if _largest_change(compared, metric) >= _NEGLIGIBLE
         ]
         if others and key.lower().startswith("hardware.energy."):
             continue  # it did all that it is for
@@ -61,5 +60,8 @@ def without_effect(
 
 def _largest_change(lines: list[list[Point]], metric: str) -> float:
     """As a share of the larger value."""
-    measured = ([METRICS[metric](point) for point in line] for line in lines)
+    measured = (
+        [METRICS[metric](p) for p in line if metric != "max_abs" or "accuracy" in p] or [0]
+        for line in lines
+    )
     return max((max(line) - min(line)) / (max(line) or 1) for line in measured)

@@ -55,7 +55,8 @@ def checked_goal(objective: Any, limits: list[Any], grid: Grid, *, has_accuracy:
 def _measure(name: str) -> Callable[[Point], float]:
     def error(point: Point) -> float:
         """A NaN or an overflow is past any limit on the error."""
-        accuracy = point["accuracy"]
+        if (accuracy := point.get("accuracy")) is None:  # the host only rounds the reference
+            return 0
         is_wild = accuracy["new_nans"] or accuracy["new_infs"] or accuracy["lost_nonfinite"]
         return math.inf if is_wild else METRICS[name](point)
 

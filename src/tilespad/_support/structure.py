@@ -332,8 +332,6 @@ def check_sweep(document: dict[str, Any]) -> None:
         if "infeasible" in points[index] and points[index].keys() & measurements:
             _refuse(f"points[{index}]", "is infeasible, yet has measurements")
     feasible = [point for point in points if "cycles" in point]
-    if len({"accuracy" in point for point in feasible}) > 1:
-        _refuse("points", "should all have `accuracy`, or none")
     if document["best"] is not None and document["best"] not in feasible:
         _refuse("best", "is not one of the feasible points")
     if document["pareto_over"][2:] not in (["scratchpad_bytes"], ["scratchpad_peak_bytes"]):

@@ -18,7 +18,10 @@ def run(nodes, inputs, constants=None, outputs="y", precision="float16", hardwar
     whole = model(nodes, inputs, constants, outputs)
     result = tilespad.run(whole, hardware, inputs=inputs, precision=precision)
     for op in result.to_dict()["ops"]:
-        assert op["accuracy"]["new_nans"] == op["accuracy"]["new_infs"] == 0, op["name"]
+        if op["placement"] == "host":
+            assert "accuracy" not in op, op["name"]
+        else:
+            assert op["accuracy"]["new_nans"] == op["accuracy"]["new_infs"] == 0, op["name"]
     return result.outputs, expected(whole, inputs)
 
 

@@ -78,6 +78,17 @@ def test_overflow_counts_each_new_infinity(repeats):
     assert run_op("exp", x).to_dict()["ops"][0]["accuracy"]["new_infs"] == repeats
 
 
+def test_a_host_op_has_an_accuracy_only_if_it_overflows():
+    def summed(*values):
+        (op,) = run_op("segment_sum", np.float16(values), np.int32([0, 0])).to_dict()["ops"]
+        assert op["placement"] == "host"
+        return op
+
+    assert "accuracy" not in summed(1, 0.1)
+    assert "accuracy" not in summed(1, np.inf)
+    assert summed(60000, 60000)["accuracy"]["new_infs"] == 1
+
+
 def test_accuracy_judges_the_outputs_and_not_the_lookup_table(monkeypatch):
     from tilespad.sim.run import runner
 

@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 from helpers import scenario
+from pages import undrawn_page
 
 import tilespad
 from tilespad.reports.folder import report_files
 from tilespad.reports.sweep.cycles import cycles_figure
 from tilespad.reports.sweep.heatmap import heatmap_figure
 from tilespad.reports.sweep.records import csv_bytes
-from tilespad.reports.sweep.tradeoffs import pareto_figure
+from tilespad.reports.sweep.tradeoffs import error_figure, pareto_figure
 
 VARY = {"schedule.buffers": [1, 2], "schedule.tile": [1024, 4096, 16384]}
 
@@ -94,3 +95,23 @@ def test_figures_take_odd_names_and_sweeps_with_nothing_feasible():
     vary = {r"ops.$\oops{$.schedule.tile": [9, 10], "hardware.cores": [1, 2]}
     document = tilespad.sweep(workload, vary=vary, jobs=1).to_dict()
     assert set(report_files(document)) >= {"cycles.png", "heatmap.png", "pareto.png"}
+
+
+@pytest.mark.parametrize("types", [["float32", "float16"], ["float32"]], ids=["some", "all"])
+def test_points_on_the_host_have_no_error_and_meet_a_limit_on_it(cli, types):
+    Path("s.toml").write_text(
+        'hardware = { base = "smv", vector.types = ["float16"] }\n'
+        'tensors.x.shape = [64]\nops = [{ op = "gelu", inputs = ["x"], output = "y" }]\n'
+    )
+    vary = ["--vary", f"tensors.x.dtype={','.join(types)}", "--vary", "hardware.cores=1,2"]
+    flags = ["--values", "--limit", "max_abs=0", "--jobs", "1", "--json", "s.json"]
+    code, _, err = cli("sweep", "s.toml", *vary, *flags)
+    assert code == 0, err
+    sweep = tilespad.load("s.json").to_dict()
+    judged = [point for point in sweep["points"] if "accuracy" in point]
+    assert [point["settings"]["tensors.x.dtype"] for point in judged] == types[1:] * 2
+    assert sweep["best"]["settings"]["tensors.x.dtype"] == "float32"
+    assert ("max ULP" in undrawn_page(sweep)) == bool(judged)
+    if judged:
+        (axes,) = error_figure(sweep).axes
+        assert (len(marks(axes, "feasible, over a limit")), marks(axes, "best")) == (2, [])
