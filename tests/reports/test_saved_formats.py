@@ -33,10 +33,16 @@ def test_a_saved_file_opens_and_reports(path, tmp_path):
 @pytest.mark.parametrize(
     "path", sorted(FIXTURES.glob("format-*/scenario.toml")), ids=lambda path: path.parent.name
 )
-def test_a_stored_scenario_and_its_hardware_still_run(path):
-    saved = json.loads(path.with_name("result.json").read_text(encoding="utf-8"))
+def test_a_stored_scenario_and_its_hardware_give_the_stored_cycles(path):
+    def outcomes(entries):
+        return [(entry.get("placement"), entry.get("cycles")) for entry in entries]
+
+    saved, swept = (
+        json.loads(path.with_name(name).read_text(encoding="utf-8"))
+        for name in ("result.json", "sweep.json")
+    )
     for hardware in (None, saved["hardware"]):
         result = tilespad.run(path, hardware).to_dict()
-        assert [op["placement"] for op in result["ops"]] == [op["placement"] for op in saved["ops"]]
+        assert outcomes(result["ops"]) == outcomes(saved["ops"])
         assert result["hardware"]["cores"] == 2
-    assert len(tilespad.sweep(path, jobs=1).to_dict()["points"]) == 6
+    assert outcomes(tilespad.sweep(path, jobs=1).to_dict()["points"]) == outcomes(swept["points"])

@@ -1,3 +1,6 @@
+import itertools
+from contextlib import suppress
+
 import pytest
 from helpers import scenario, timing
 from hypothesis import given
@@ -44,6 +47,41 @@ def test_best_matches_an_exhaustive_search(case, preset, scratchpad_bytes):
     assert best["cycles"]["total"] <= 1.01 * min(every)
     assert best["cycles"]["total"] <= search["fit_cycles"] == run()["cycles"]["total"]
     assert search["simulated"] <= 0.05 * search["points"]
+
+
+# Each with the extents to try: the output tile's, then the depth. A finer grid finds no faster tile.
+CONTRACTIONS = {
+    "matmul": (scenario("matmul", (48, 64), (64, 48)), [[16, 32, 48], [16, 32, 48], [16, 32, 64]]),
+    "conv": (
+        scenario("conv", (1, 6, 6, 32), (32, 32, 3, 3), layout="NHWC"),
+        [[1], [2, 4], [2, 4], [8, 11, 14, 16, 32], [16, 32]],
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "preset", "scratchpad_bytes", "most_excess"),
+    [
+        ("matmul", "smv", 8192, 0),
+        ("matmul", "axi-dma", 8192, 0),
+        ("matmul", "ascend-mini", 24576, 0.026),
+        ("conv", "smv", 8192, 0.008),
+        ("conv", "axi-dma", 8192, 0),
+        ("conv", "ascend-mini", 24576, 0.124),
+    ],
+)
+def test_best_is_near_a_search_over_tile_shapes(case, preset, scratchpad_bytes, most_excess):
+    workload, extents = CONTRACTIONS[case]
+
+    def cycles(**schedule):
+        settings = {"hardware.scratchpad.bytes": scratchpad_bytes, "schedule": schedule}
+        return timing(workload, settings, preset)["cycles"]["total"]
+
+    every = []
+    for *tile, buffers in itertools.product(*extents, (1, 2, 3)):
+        with suppress(tilespad.TilespadError):  # it does not fit
+            every.append(cycles(tile=tile, buffers=buffers))
+    assert cycles(tile="best") <= (1 + most_excess) * min(every)
 
 
 @given(
