@@ -26,17 +26,21 @@ def matrix_cycles(matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dt
     """Cycles for a tile of `extents`, which may be arrays of candidates."""
     batch, m, n, depth, taps = (math.prod(extents[loop] for loop in group) for group in loops)
     rows, cols, k = matrix.rows, matrix.cols, depth * taps
-    if matrix.dataflow == "ws":
-        cycles = _pieces(k, rows) * _pieces(n, cols) * (2 * rows + cols + m - 2)
-    elif matrix.dataflow == "is":
-        cycles = _pieces(k, rows) * _pieces(m, cols) * (2 * rows + cols + n - 2)
-    elif matrix.dataflow == "os":
-        cycles = _pieces(m, rows) * _pieces(n, cols) * (rows + cols + k - 2)
-    else:  # dot products of `cols` channels, for `rows` outputs, one tap at a time
+    passes = _pieces(BYTES[dtype], BYTES[matrix.format])
+    if matrix.dataflow not in _SYSTOLIC:
+        # Dot products of `cols` channels, for `rows` outputs, one tap at a time.
         positions = _pieces(m, rows) if matrix.dataflow == "cube" else m
-        cycles = positions * _pieces(n, rows) * _pieces(depth, cols) * taps
-    drain = 0 if matrix.dataflow in _SYSTOLIC else matrix.latency_cycles
-    return batch * cycles * _pieces(BYTES[dtype], BYTES[matrix.format]) + drain
+        steps = batch * positions * _pieces(n, rows) * _pieces(depth, cols) * taps
+        return steps * passes + matrix.latency_cycles
+    down, across, streamed = {"ws": (k, n, m), "is": (k, m, n), "os": (m, n, k)}[matrix.dataflow]
+    folds = batch * _pieces(down, rows) * _pieces(across, cols)
+    load_cycles = 0 if matrix.dataflow == "os" else rows
+    fold_cycles = load_cycles + streamed + rows + cols - 2
+    if matrix.weight_buffers == 1:
+        return folds * fold_cycles * passes
+    # The spare buffer fills, or drains, a row a cycle. np.maximum would turn ints into int64.
+    interval_cycles = streamed + (streamed < rows) * (rows - streamed)
+    return (fold_cycles + (folds - 1) * interval_cycles) * passes
 
 
 def matrix_cost(kernel: MatrixKernel, matrix: Matrix) -> KernelCost:

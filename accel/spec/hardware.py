@@ -1,8 +1,8 @@
 """The hardware description. Values come from presets; docs/hardware.md explains each key."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, quoted
@@ -94,6 +94,17 @@ class Matrix(Table):
     dataflow: Annotated[Literal["ws", "os", "is", "mac", "cube"], Keyword]
     format: _Format
     latency_cycles: Cycles
+    weight_buffers: Annotated[Count, Field(le=2)]
+
+    @model_validator(mode="after")
+    def _only_arrays_have_folds(self) -> Self:
+        if self.weight_buffers > 1 and self.dataflow in ("mac", "cube"):
+            raise ValueError(
+                f"weight_buffers = 2, set here or by the base, overlaps a systolic array's folds, "
+                f'and "{self.dataflow}" has none; set matrix.weight_buffers = 1 as well, or use '
+                'the dataflow "ws", "os" or "is"'
+            )
+        return self
 
 
 class Dma(Table):
