@@ -6,11 +6,14 @@ import numpy as np
 
 import tilespad
 from tilespad.accel.isa.dtypes import ALL, FLOATS, NUMBERS
-from tilespad.accel.spec.presets import PRESETS
 from tilespad.ops.library.catalog import BUILT_IN, operator_named
 
 PAGE = Path(__file__).with_name("operators.md")
 MARKER = "<!-- docs/generate_operators.py writes everything below this line. -->\n"
+
+# The others have the vector and matrix units of one of these.
+PRESETS = ("ascend-cloud", "ascend-mini", "axi-dma", "edge-npu", "smv")
+SETTINGS = {"hardware.cores": 1, "schedule.plan": "ops"}
 
 MATRIX, IMAGE = [64, 1024], [1, 16, 64, 64]
 WINDOW = {"kernel": 2, "stride": 2}
@@ -64,7 +67,7 @@ def _measured(op):
     outputs = ["dx", "dy"] if op.name.endswith("_grad") else ["y"]
     workload = {"ops": [{"op": op.name, "inputs": list(inputs), "outputs": outputs, **attributes}]}
     results = [
-        tilespad.run(workload, preset, inputs=inputs, settings={"hardware.cores": 1}).to_dict()
+        tilespad.run(workload, preset, inputs=inputs, settings=SETTINGS).to_dict()
         for preset in PRESETS
     ]
     return [cell(result) for cell in (_cycles, _error) for result in results]
@@ -138,8 +141,9 @@ Inputs come before the semicolon and attributes after it; those in brackets may 
 {reference}
 ## Cycles and error
 
-`python docs/generate_operators.py` simulates each operator in float16 on one core of each preset,
-with the default schedule.
+`python docs/generate_operators.py` simulates each operator in float16 on one core, with
+`schedule.plan = "ops"` and the other defaults. `ascend-310` and `ascend-910` are left out: they have
+the vector and matrix units of `ascend-mini` and `ascend-cloud`.
 
 - **Cycles** are the busy cycles of the vector and matrix units, per element of the op's largest
   tensor. They leave out the host and waiting for transfers. An op that only moves data shows its

@@ -11,6 +11,7 @@ from tilespad.reports.comparison.figures import comparable_ops, speedups_figure,
 from tilespad.reports.comparison.matching import Run
 from tilespad.reports.run.accuracy import accuracy_figure
 from tilespad.reports.run.energy import energy_figure
+from tilespad.reports.run.memories import occupied_srams
 from tilespad.reports.run.occupancy import occupancy_figure
 from tilespad.reports.run.phases import MOST_BARS, phases_figure, types_figure
 from tilespad.reports.run.roofline import roofline_figure, roofline_ops
@@ -47,7 +48,7 @@ def _run_figures(result: Document) -> list[tuple[str, Callable[[Document], Figur
         ("timeline", timeline_figure, True),
         ("stalls", stalls_figure, cycles),
         ("roofline", roofline_figure, roofline_ops(result)),
-        ("scratchpad", occupancy_figure, result["scratchpad_peak_bytes"]),
+        ("scratchpad", occupancy_figure, occupied_srams(result)),
         ("energy", energy_figure, result["energy_pj"]["total"]),
         ("error", accuracy_figure, judged_ops(result)),
     ]

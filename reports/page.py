@@ -17,6 +17,8 @@ from tilespad.reports.common.style import PHASE_COLOURS, default_style, rendered
 from tilespad.reports.common.wording import Document, nonfinite_count, printable
 from tilespad.reports.comparison.matching import Run, speedup
 from tilespad.reports.comparison.tables import comparison_notes, comparison_tables
+from tilespad.reports.run.intervals import can_overlap
+from tilespad.reports.run.memories import core_sram_bytes
 from tilespad.reports.run.summary import by_placement, judged_ops
 from tilespad.reports.run.tables import run_tables
 from tilespad.reports.sweep import wording as sweep_wording
@@ -36,6 +38,8 @@ def page_of(document: Document, images: Images) -> str:
         images,
         result=document,
         tables=run_tables(document),
+        can_overlap=can_overlap(document),
+        core_sram_bytes=core_sram_bytes(document),
         estimated_cycles=sum(total.estimated_cycles for total in by_placement(document)),
         wild_ops=sum(bool(nonfinite_count(op["accuracy"])) for op in judged_ops(document)),
     )

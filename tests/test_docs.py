@@ -1,7 +1,8 @@
 """The manual's commands and snippets run, and its links lead somewhere.
 
 A page's blocks run in order in one empty folder: one with a title is saved under that name, `sh`
-is run by the shell, and `python` in one process for the page.
+is run by the shell, and `python` in one process for the page. The README's test
+command is run by .ci/run, and its download by test_onnx_networks.py.
 """
 
 import os
@@ -42,7 +43,7 @@ def test_blocks_run_and_links_resolve(page, tmp_path):
     for language, title, body in BLOCK.findall(text):
         if title:
             (tmp_path / title).write_text(body, encoding="utf-8")
-        elif language == "sh" and "pytest" not in body:  # .ci/run is what runs that one
+        elif language == "sh" and "pytest" not in body and "hf download" not in body:
             run("bash", "-ec", SET_UP.sub("", body))
         elif language == "python":
             snippets.append(body)

@@ -1,30 +1,103 @@
-"""Placing buffers in the scratchpads. A buffer lies within one scratchpad."""
+"""Placing buffers in a core's SRAMs. A buffer lies within one room that holds its role."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from tilespad.accel.spec.hardware import Scratchpad
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import own_memories
+from tilespad.tiling.operands import Operand
+
+Wanted = Sequence[tuple[Operand, int]]  # each buffer's operand and bytes
 
 
-def place(sizes_bytes: Sequence[int], scratchpad: Scratchpad) -> list[tuple[int, int]] | None:
-    """A scratchpad and an offset for each size, or None if they do not fit.
+class Room(NamedTuple):
+    """A free range of one SRAM."""
 
-    The largest go first: each into the emptiest scratchpad or, failing that, the first with room.
+    memory: str
+    offset_bytes: int
+    size_bytes: int
+    holds: frozenset[str]
+
+
+class Need(NamedTuple):
+    """One operand's buffers, for arrays of candidate tiles."""
+
+    role: str
+    size_bytes: Any
+    copies: Any
+
+
+def whole_rooms(hardware: Hardware) -> list[Room]:
+    """A core's SRAMs with nothing in them."""
+    return [Room(m.name, 0, m.size_bytes, m.holds) for m in own_memories(hardware)]
+
+
+def place(wanted: Wanted, rooms: Sequence[Room]) -> list[tuple[str, int]] | None:
+    """A memory and an offset for each buffer, or None if they do not fit.
+
+    Those with the fewest rooms to choose from go first, and of those the largest: each into the
+    emptiest room or, failing that, the first with space.
     """
-    capacity, count = scratchpad.bytes, min(scratchpad.count, len(sizes_bytes))
-    if sum(sizes_bytes) > capacity * count:
+    sizes = [room.size_bytes for room in rooms]
+    if sum(size for _, size in wanted) > sum(sizes):
         return None
-    largest_first = sorted(range(len(sizes_bytes)), key=sizes_bytes.__getitem__, reverse=True)
+    eligible = {role: _holding({role}, rooms) for role in {o.sram_role for o, _ in wanted}}
+    if not all(eligible.values()):
+        return None
+    choices = [eligible[operand.sram_role] for operand, _ in wanted]
+    order = sorted(range(len(wanted)), key=lambda n: (len(choices[n]), -wanted[n][1]))
     for spread in (True, False):
-        used = [0] * count
-        places = [(0, 0)] * len(sizes_bytes)
-        for index in largest_first:
-            size = sizes_bytes[index]
+        free = sizes.copy()
+        places = [("", 0)] * len(wanted)
+        for index in order:
+            size, some = wanted[index][1], choices[index]
             if spread:
-                chosen = used.index(min(used))
+                chosen = max(some, key=free.__getitem__)
             else:
-                chosen = next((n for n, taken in enumerate(used) if taken + size <= capacity), 0)
-            places[index] = (chosen, used[chosen])
-            used[chosen] += size
-        if max(used) <= capacity:
+                chosen = next((n for n in some if size <= free[n]), some[0])
+            room = rooms[chosen]
+            places[index] = (room.memory, room.offset_bytes + room.size_bytes - free[chosen])
+            free[chosen] -= size
+        if min(free, default=0) >= 0:
             return places
     return None
+
+
+def may_be_placed(needs: Sequence[Need], rooms: Sequence[Room]) -> Any:
+    """False where `place` is sure to fail."""
+    is_possible: Any = True
+    for roles, some in _contests({need.role for need in needs}, rooms):
+        largest = max((room.size_bytes for room in some), default=0)
+        total = large = 0
+        for role, size_bytes, copies in needs:
+            if role in roles:
+                total = total + size_bytes * copies
+                large = large + (size_bytes > largest / 2) * copies
+                is_possible = is_possible & ((size_bytes <= largest) | (copies == 0))
+        capacity_bytes = sum(room.size_bytes for room in some)
+        is_possible = is_possible & (total <= capacity_bytes) & (large <= len(some))
+    return is_possible
+
+
+def shortage(wanted: Wanted, rooms: Sequence[Room]) -> tuple[Sequence[Room], list[int]]:
+    """For buffers that do not fit: the fewest rooms that are too small, and the sizes they lack."""
+    for roles, some in _contests({operand.sram_role for operand, _ in wanted}, rooms):
+        contending = [(operand, size) for operand, size in wanted if operand.sram_role in roles]
+        if place(contending, some) is None:
+            return some, [size for _, size in contending]
+    return rooms, [size for _, size in wanted]
+
+
+def _holding(roles: set[str], rooms: Sequence[Room]) -> tuple[int, ...]:
+    return tuple(n for n, room in enumerate(rooms) if not roles.isdisjoint(room.holds))
+
+
+def _contests(roles: set[str], rooms: Sequence[Room]) -> Iterator[tuple[set[str], list[Room]]]:
+    """Sets of rooms, smallest first, each with the roles that can go nowhere else."""
+    found: dict[tuple[int, ...], set[str]] = {}
+    for count in range(1, len(roles) + 1):
+        for some in itertools.combinations(sorted(roles), count):
+            found.setdefault(_holding(set(some), rooms), set()).update(some)
+    for numbers in sorted(found, key=len):
+        yield found[numbers], [rooms[n] for n in numbers]

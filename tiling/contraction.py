@@ -5,12 +5,15 @@ partial sums never leave the scratchpad. Then the vector unit runs the epilogue,
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 
 from tilespad.accel.isa.commands import MatrixKernel, MatrixLoops, View
 from tilespad.accel.isa.dtypes import Shape, accumulator_type
-from tilespad.tiling.plan import Choice, Step, Sweep
-from tilespad.tiling.shapes import ShapeSpace, least_traffic
+from tilespad.accel.spec.hardware import Role
+from tilespad.tiling.plan import Choice, Loop, Step
+from tilespad.tiling.shape_space import ShapeSpace
+from tilespad.tiling.shapes import least_traffic
 from tilespad.tiling.space import Space
 from tilespad.tiling.tiler import Layout, Tiler
 
@@ -53,23 +56,35 @@ class ContractionTiler(Tiler):
         """The layout, by whether a reduced loop is cut."""
         return cache(self._layout)
 
+    @cached_property
+    def _has_epilogue(self) -> bool:
+        """The matrix unit can round its own result; anything more is the vector unit's work."""
+        ops = [instruction.op for instruction in self.program.instructions]
+        return len(self.pattern.outputs) > 1 or ops not in (["input"], ["input", "convert"])
+
+    def sram_role(self, position: int) -> Role:
+        """The second factor is the weights, unless only the first is a constant."""
+        inputs = self.pattern.inputs
+        if position in _FACTORS:
+            weights = 0 if inputs[0].tensor.constant > inputs[1].tensor.constant else 1
+            return "weights" if position == weights else "inputs"
+        is_result = position >= len(inputs) and not self._has_epilogue
+        return "accumulators" if is_result else "vectors"
+
     def _layout(self, is_cut: bool) -> Layout:
-        program, outputs = self.program, self.output_positions
-        # The matrix unit can round its own result; anything more is the vector unit's work.
-        ops = [instruction.op for instruction in program.instructions]
-        has_epilogue = len(outputs) > 1 or ops not in (["input"], ["input", "convert"])
+        program, outputs, has_epilogue = self.program, self.output_positions, self._has_epilogue
         sum_type = accumulator_type(self.dtype)
         operands, sums = self.streamed, outputs[0]
         if has_epilogue or (is_cut and operands[sums].access.tensor.dtype != sum_type):
             sums = len(operands)
-            operands += (
-                self.scratch("partial sums", sum_type, self.parallel, single=not has_epilogue),
-            )
+            held = self.scratch("partial sums", sum_type, self.parallel, single=not has_epilogue)
+            operands += (replace(held, sram_role="accumulators"),)
         target = sums if has_epilogue else outputs[0]
-        product: Step | Sweep = self._matrix_step(None, target)
+        product: Step | Loop = self._matrix_step(None, target)
         if is_cut:
             first, middle = (self._matrix_step(held, sums, stores=False) for held in (None, sums))
-            product = Sweep(first, middle, self._matrix_step(sums, target))
+            last = self._matrix_step(sums, target)
+            product = Loop(self.reduced, (replace(middle, first=first, last=last),))
         if not has_epilogue:
             return operands, (product,)
         return operands + self.spills(program, self.parallel), (
@@ -84,6 +99,13 @@ class ContractionTiler(Tiler):
         return Step(
             _FACTORS if sums is None else (*_FACTORS, sums), (target,), kernel, stores=stores
         )
+
+    def multiples(self, loop: int, extent: int) -> Sequence[int]:
+        """A side of the array, for a loop that alone makes up a dimension of the product."""
+        matrix, sides = self.hardware.matrix, self.matrix_loops[1:4]
+        is_alone = any([n for n in loops if self.loops[n] > 1] == [loop] for loops in sides)
+        is_short = extent <= max(matrix.rows, matrix.cols) // 2
+        return (1,) if is_short or not is_alone else (1, matrix.rows, matrix.cols)
 
     def smallest(self) -> list[int]:
         """A single multiplication."""

@@ -1,17 +1,16 @@
-"""Many tile shapes of a contraction at once, as arrays with one axis for each choice."""
+"""Many tile shapes at once, as an array of extents for each loop."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from operator import mod
 from typing import Any
 
 import numpy as np
 
 from tilespad.accel.isa.dtypes import BYTES, Array, Shape
-from tilespad.ops.language.patterns import Axis
-from tilespad.tiling.operands import Operand, span, window_extents
-from tilespad.tiling.tiler import Tiler
+from tilespad.tiling.allocation import Need, may_be_placed
+from tilespad.tiling.tiler import Layout, Tiler
 
 
 def even_extents(size: int, most: int) -> list[int]:
@@ -28,33 +27,44 @@ def even_extents(size: int, most: int) -> list[int]:
 
 
 class Grid:
-    """Every combination of the parallel loops' extents with one of the reduced loops' `chunks`."""
+    """The extents broadcast against each other. They are floats, as products may pass 2^63."""
 
-    def __init__(
-        self, tiler: Tiler, extents: Sequence[Sequence[int]], chunks: Sequence[Shape]
-    ) -> None:
+    def __init__(self, tiler: Tiler, extents: Sequence[Array]) -> None:
         self._tiler = tiler
-        self._choices = [*extents, *zip(*chunks, strict=True)]
-        self.shape = (*map(len, extents), len(chunks))
-        rank = len(self.shape)
-        # Floats, since products of sizes may pass 2^63. Traffic that differs stays far below 2^53.
-        self.extents: list[Array] = [
-            np.array(choices, float).reshape(
-                [-1 if axis == min(loop, rank - 1) else 1 for axis in range(rank)]
-            )
-            for loop, choices in enumerate(self._choices)
-        ]
-        self.counts = [
-            np.ceil(size / extent) for size, extent in zip(tiler.loops, self.extents, strict=True)
-        ]
+        self.extents = extents
+        self.shape = np.broadcast_shapes(*(extent.shape for extent in extents))
+        self.counts = [np.ceil(n / extent) for n, extent in zip(tiler.loops, extents, strict=True)]
+
+    @classmethod
+    def crossed(
+        cls, tiler: Tiler, extents: Sequence[Sequence[int]], chunks: Sequence[Shape]
+    ) -> "Grid":
+        """Every combination of the parallel loops' extents with one of the reduced loops' chunks."""
+        *axes, chosen = np.ix_(*(np.array(some, float) for some in extents), np.arange(len(chunks)))
+        along = dict(zip(tiler.parallel, axes, strict=True))
+        for loop, sizes in zip(tiler.reduced, zip(*chunks, strict=True), strict=True):
+            along[loop] = np.array(sizes, float)[chosen]
+        return cls(tiler, [along[loop] for loop in range(len(tiler.loops))])
+
+    @classmethod
+    def of_tiles(cls, tiler: Tiler, tiles: Sequence[Shape]) -> "Grid":
+        """These, in a row."""
+        return cls(tiler, [np.array(sizes, float) for sizes in zip(*tiles, strict=True)])
+
+    def joined(self, other: "Grid") -> "Grid":
+        """The tiles of both, in a row."""
+        rows = [grid.subset(np.ones(grid.shape, bool)).extents for grid in (self, other)]
+        return Grid(self._tiler, [np.concatenate(pair) for pair in zip(*rows, strict=True)])
+
+    def subset(self, chosen: Array) -> "Grid":
+        """The tiles that a mask or some indices pick, in a row."""
+        extents = [np.broadcast_to(extent, self.shape)[chosen] for extent in self.extents]
+        return Grid(self._tiler, extents)
 
     def tile(self, index: int) -> Shape:
         """The tile at a flat index."""
-        position = [int(n) for n in np.unravel_index(index, self.shape)]
-        return tuple(
-            choices[position[min(loop, len(position) - 1)]]
-            for loop, choices in enumerate(self._choices)
-        )
+        position = np.unravel_index(index, self.shape)
+        return tuple(int(x[tuple(map(mod, position, x.shape))]) for x in self.extents)
 
     def product(self, values: Sequence[Array], loops: Any) -> Any:
         """`values` multiplied over `loops`."""
@@ -65,73 +75,31 @@ class Grid:
         """Whether a reduced loop is cut."""
         return np.asarray(self.product(self.counts, self._tiler.reduced) > 1)
 
-    def axis_extent(self, axis: Axis) -> Any:
-        """The most positions that a tile has along an operand's axis."""
-        reach = span(axis, self.extents)  # type: ignore[arg-type]
-        return np.minimum(reach, axis.window.size) if axis.window else reach
-
-    def elements(self, operand: Operand) -> Any:
-        """The size of the operand's largest tile."""
-        return math.prod(self.axis_extent(axis) for axis in operand.access.axes)
-
-    def distinct_bytes(self, operand: Operand) -> Any:
-        """What moving each of the operand's tiles once comes to, halos included."""
-        loops = self._tiler.loops
-        total: Any = BYTES[operand.access.tensor.dtype]
-        for loop, _, window in operand.access.axes:
-            if window is None:
-                total = total * loops[loop]
-                continue
-            extents, taps = self._choices[loop], self._choices[window.tap_loop]
-            sums = {
-                (extent, tap): sum(
-                    map(
-                        math.prod,
-                        window_extents(
-                            window, (loops[loop], extent), (loops[window.tap_loop], tap)
-                        ),
-                    )
-                )
-                for extent, tap in itertools.product(extents, set(taps))
-            }
-            table = np.array([[sums[extent, tap] for tap in taps] for extent in extents], float)
-            total = total * table.reshape(
-                np.broadcast_shapes(self.extents[loop].shape, self.extents[window.tap_loop].shape)
+    def needs(self, tiler: Tiler, layout: Layout, buffers: Any) -> list[Need]:
+        """Each operand's role, bytes and count of buffers."""
+        return [
+            Need(
+                operand.sram_role,
+                operand.most_elements(self.extents) * BYTES[operand.access.tensor.dtype],
+                tiler.copies(position, operand, self.extents, buffers),
             )
-        return total
+            for position, operand in enumerate(layout[0])
+        ]
 
-    def moves(self, operand: Operand, order: Shape, buffers: int) -> Any:
-        """How often each of the operand's tiles is moved, as `plan.loads_per_tile` counts it."""
-        moves: Any = 1
-        inside: Any = 1
-        for loop in reversed(order + self._tiler.reduced) if operand.role == "input" else ():
-            if self._tiler.loops[loop] == 1:
-                continue
-            if loop in operand.loops:
-                inside = inside * self.counts[loop]
-            elif loop not in self._tiler.reduced:
-                moves = moves * np.where(inside > buffers, self.counts[loop], 1)
-        return moves
-
-    def may_fit(self, layouts: Callable[[bool], Any], buffers: int) -> Array:
+    def may_fit(self, tiler: Tiler, buffers: int) -> Array:
         """False where the buffers certainly cannot be placed."""
-        scratchpad = self._tiler.hardware.scratchpad
-        sizes: dict[Operand, Any] = {}
-        fitting = []
-        for is_cut in (False, True):
-            total: Any = 0
-            large: Any = 0
-            each_fits: Any = True
-            for operand in layouts(is_cut)[0]:
-                if operand not in sizes:
-                    sizes[operand] = self.elements(operand) * BYTES[operand.access.tensor.dtype]
-                size, copies = sizes[operand], 1 if operand.single else buffers
-                total = total + size * copies
-                large = large + (size > scratchpad.bytes / 2) * copies
-                each_fits = each_fits & (size <= scratchpad.bytes)
-            fitting.append(
-                each_fits
-                & (total <= scratchpad.count * scratchpad.bytes)
-                & (large <= scratchpad.count)
-            )
-        return np.broadcast_to(np.where(self.is_cut, fitting[1], fitting[0]), self.shape)
+        whole, cut = (
+            may_be_placed(self.needs(tiler, tiler.layout(tile), buffers), tiler.rooms)
+            for tile in (tiler.loops, tiler.smallest())
+        )
+        return np.broadcast_to(np.where(self.is_cut, cut, whole), self.shape)
+
+
+def ascending(costs: Array) -> Iterator[int]:
+    """A stable argsort that sorts only as much as is asked for."""
+    done, count = -math.inf, 256
+    while costs.size and done < costs.max():
+        limit = np.partition(costs, min(count, costs.size - 1))[min(count, costs.size - 1)]
+        batch = np.flatnonzero((costs > done) & (costs <= limit))
+        yield from batch[np.argsort(costs[batch], kind="stable")].tolist()
+        done, count = limit, 8 * count

@@ -1,31 +1,42 @@
-"""From an operator's plans to what the machine runs: the host's work and the cores' stages."""
+"""From an operator's plans to its stages: the host's work, the launch, and the cores' jobs."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 
-from tilespad.accel.isa.commands import HostWork, Launch, Stage
+from tilespad.accel.isa.stages import CoreStage, Homes, HostStage, HostWork, Stage, in_turn
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Plan
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.stream import Stream, Templates
 
 
-def launch_of(plans: Sequence[Plan], schedule: Schedule) -> Launch:
-    """The plans, run one after another."""
-    elements: dict[str, int] = {}
-    outputs: dict[str, None] = {}
-    padded_rows = {name: rows for plan in plans for name, rows in plan.padded_rows.items()}
-    for plan in plans:
-        for operand in plan.operands:
-            if operand.role != "scratch":
-                row, pitch = padded_rows.get(operand.name, (1, 1))
-                elements[operand.name] = operand.access.tensor.size // row * pitch
-            if operand.role == "output":
-                outputs[operand.name] = None
+def stages_of(
+    plans: Sequence[Plan],
+    schedule: Schedule,
+    cores: Sequence[Sequence[int]],
+    homes: Homes | None = None,
+) -> Sequence[Stage]:
+    """Each waits for the one before. `cores` has the cores that each plan may use."""
+    operands = [operand for plan in plans for operand in plan.operands]
+    # What the host reads itself; for the rest it only builds descriptors.
+    read = [o.name for o in operands if o.role == "input" and is_copied(o)]
+    read += [gather.indices for o in operands if (gather := o.access.gather)]
+    gathered = tuple(o.name for o in operands if o.role == "output" and is_copied(o))
     prep, finalization = staging_work(plans)
-    stages = tuple(_stage(plan, schedule) for plan in plans)
-    return Launch(elements, tuple(outputs), stages, prep, finalization, padded_rows=padded_rows)
+    return in_turn(
+        [
+            HostStage(kind="tensor_prep", work=prep, reads=tuple(read)),
+            HostStage(kind="launch", work=HostWork(launches=1)),
+            *(_core_stage(*pair, schedule, homes or {}) for pair in zip(plans, cores, strict=True)),
+            *[HostStage(kind="finalization", work=finalization, writes=gathered)] * bool(gathered),
+        ]
+    )
+
+
+def is_copied(operand: Operand) -> bool:
+    """Whether the host copies it to or from its tiles during the run."""
+    return operand.packed and not operand.access.tensor.constant
 
 
 def staging_work(plans: Sequence[Plan]) -> tuple[HostWork, HostWork]:
@@ -58,11 +69,21 @@ def _host_work(plan: Plan, operand: Operand) -> HostWork:
         (elements,), (tile,) = plan.loops, plan.choice.tile
         pitch = plan.padded_rows[operand.name][1]
         runs = elements // pitch + tiles - 1 - (elements - 1) // math.lcm(tile, pitch)
-    return HostWork(size_bytes, size_bytes, runs)
+    return HostWork(size_bytes, size_bytes, size_bytes, runs)
 
 
-def _stage(plan: Plan, schedule: Schedule) -> Stage:
-    return Stage(
+def _core_stage(plan: Plan, cores: Sequence[int], schedule: Schedule, homes: Homes) -> CoreStage:
+    streamed = [operand for operand in plan.operands if operand.role != "scratch"]
+    elements = {}
+    for operand in streamed:
+        row, pitch = plan.padded_rows.get(operand.name, (1, 1))
+        elements[operand.name] = operand.access.tensor.size // row * pitch
+    return CoreStage(
+        reads=tuple(operand.name for operand in streamed if operand.role == "input"),
+        writes=tuple(operand.name for operand in streamed if operand.role == "output"),
+        homes={name: homes[name] for name in elements if name in homes},
+        cores=cores[: plan.jobs],
+        tensor_elements=elements,
         buffers=tuple(buffer for buffers in plan.buffers for buffer in buffers),
         jobs=plan.jobs,
         commands=partial(Stream, Templates(plan)),

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
+from tilespad.accel.spec.memories import OnChip
 from tilespad.ops.language.patterns import Access
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Step
@@ -25,6 +27,10 @@ class MovementTiler(Tiler):
             return self.streamed, (self.vector_step(self.program, self.output_positions),)
         return self.streamed, (Step(reads=(0,), writes=(1,)),)
 
-    def buffer_sizes(self, tile: Sequence[int], buffers: int) -> list[tuple[Operand, int]]:
+    def copies(self, position: int, operand: Operand, tile: Sequence[Any], buffers: Any) -> Any:
         """Only the first operand has buffers."""
-        return super().buffer_sizes(tile, buffers)[:buffers]
+        return 0 if position else super().copies(position, operand, tile, buffers)
+
+    def can_use_in_place(self, position: int, memory: OnChip) -> bool:
+        """Never: the strides are the DMA's work."""
+        return False

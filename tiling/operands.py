@@ -6,10 +6,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Literal
+from typing import Any, Literal
 
+import numpy as np
+
+from tilespad.accel.cost.arithmetic import smaller
 from tilespad.accel.isa.commands import Region, View, dense_strides, round_up
-from tilespad.accel.isa.dtypes import BYTES, Shape
+from tilespad.accel.isa.dtypes import BYTES, Array, Shape
+from tilespad.accel.spec.hardware import Role
 from tilespad.ops.language.patterns import Access, Axis, Window
 
 Clip = tuple[int, int]  # how many of a window's positions lie before and after the tensor
@@ -25,6 +29,7 @@ class Operand:
     packed: bool = False
     interface: str = "dma"
     single: bool = False  # one buffer will do, however many the schedule asks for
+    sram_role: Role = "vectors"  # its buffers lie in an SRAM that holds this
 
     @property
     def name(self) -> str:
@@ -46,13 +51,31 @@ class Operand:
         """The padded length of a tile's rows."""
         return round_up(shape[-1], self.row_multiple)
 
-    def most_elements(self, tile: Sequence[int]) -> int:
+    def most_extents(self, tile: Sequence[Any]) -> list[Any]:
+        """The shape of its largest tile. Here and below, `tile` may hold arrays of candidates."""
+        return [
+            smaller(span(axis, tile), axis.window.size) if axis.window else tile[axis.loop]
+            for axis in self.access.axes
+        ] or [1]
+
+    def most_elements(self, tile: Sequence[Any]) -> Any:
         """The size of its largest tile, padding included."""
-        elements = row = 1
-        for axis in self.access.axes:
-            elements *= row
-            row = min(span(axis, tile), axis.window.size) if axis.window else tile[axis.loop]
-        return elements * round_up(row, self.row_multiple)
+        *rows, row = self.most_extents(tile)
+        return math.prod(rows) * round_up(row, self.row_multiple)
+
+    def runs(self, tile: Sequence[Any]) -> tuple[Any, Any]:
+        """Its largest tile as `Region.runs` cuts it: a run's length, and the stride between runs."""
+        axes, extents = self.access.axes, self.most_extents(tile)
+        length: Any = 1
+        stride: Any = 0  # until an axis does not continue the run
+        is_joined: Any = True
+        for axis, extent in zip(axes[::-1], extents[::-1], strict=False):
+            is_joined = is_joined & ((length == axis.stride) | (extent == 1))
+            length = length * np.where(is_joined, extent, 1)
+            stride = np.where((stride != 0) | is_joined | (extent == 1), stride, axis.stride)
+            is_joined = is_joined & (extents[-1] % self.row_multiple == 0)
+        gather = self.access.gather
+        return (np.minimum(length, gather.inner), gather.inner) if gather else (length, stride)
 
     def shape(self, extents: Sequence[int], clips: Sequence[Clip] = ()) -> Shape:
         """The part of a tile that is in memory. `clips` has an entry for each of `windows`."""
@@ -71,13 +94,17 @@ class Operand:
             tensor.name, tensor.dtype, shape, strides, pitch, self.packed, self.interface, gather
         )
 
-    def view(self, extents: Sequence[int], clips: Sequence[Clip] = ()) -> View:
-        """How a kernel over `extents` walks the tile."""
+    def view(
+        self, extents: Sequence[int], clips: Sequence[Clip] = (), *, in_place: bool = False
+    ) -> View:
+        """How a kernel over `extents` walks the tile, in a buffer or where the tensor lies."""
         axes = self.access.axes
         full = tuple(span(axis, extents) for axis in axes) or (1,)
         layout = full if self.windows else (*full[:-1], self.pitch(full))
         strides = [0] * len(extents)
-        for axis, stride in zip(axes, dense_strides(layout), strict=False):
+        lies_dense = not in_place or self.windows  # a window is gathered, as from a dense tile
+        steps = dense_strides(layout) if lies_dense else [axis.stride for axis in axes]
+        for axis, stride in zip(axes, steps, strict=False):
             strides[axis.loop] = stride * (axis.window.step if axis.window else 1)
             if axis.window:
                 strides[axis.window.tap_loop] = stride * axis.window.dilation
@@ -101,13 +128,63 @@ class Operand:
             if all(shape):
                 yield shape, math.prod(count for _, count in combination)
 
-    def distinct_bytes(self, loops: Shape, tile: Shape) -> int:
-        """What moving each of its tiles once comes to."""
-        elements = sum(
-            count * math.prod(shape[:-1]) * (self.pitch(shape) if self.packed else shape[-1])
-            for shape, count in self.tile_shapes(loops, tile)
-        )
-        return elements * BYTES[self.access.tensor.dtype]
+    def distinct_bytes(self, loops: Shape, tile: Sequence[Any]) -> Any:
+        """What moving each of its tiles once comes to, halos included."""
+        total, axes = BYTES[self.access.tensor.dtype], self.access.axes
+        for axis in axes:
+            multiple = self.row_multiple if self.packed and axis is axes[-1] else 1
+            total = total * _covered(axis, loops, tile, multiple)
+        return total
+
+    def loads_per_tile(self, counts: Sequence[Any], nest: Sequence[int], buffers: Any) -> Any:
+        """How often a core loads each tile of an input, when the loops run in the order `nest`.
+
+        A loop that the input ignores repeats the tiles inside it, unless they all stay resident.
+        """
+        loads = inside = 1
+        for loop in reversed(nest) if self.role == "input" else ():
+            if loop in self.loops:
+                inside = inside * counts[loop]
+            else:
+                loads = loads * (1 + (counts[loop] - 1) * is_evicted(inside, buffers))
+        return loads
+
+    def pieces_along(self, axis: Axis, loops: Shape, tile: Shape) -> tuple[Array, Array]:
+        """The first position in memory, and one past the last, by tile and by chunk of taps."""
+        firsts = np.arange(0, loops[axis.loop], tile[axis.loop])[:, None]
+        lasts = np.minimum(firsts + tile[axis.loop], loops[axis.loop]) - 1
+        if (window := axis.window) is None:
+            return firsts, lasts + 1
+        taps = np.arange(0, loops[window.tap_loop], tile[window.tap_loop])
+        last_taps = np.minimum(taps + tile[window.tap_loop], loops[window.tap_loop]) - 1
+        low = firsts * window.step + taps * window.dilation - window.padding
+        high = lasts * window.step + last_taps * window.dilation - window.padding + 1
+        return low.clip(0, window.size), high.clip(0, window.size)
+
+
+def is_evicted(tiles: Any, buffers: Any) -> Any:
+    """Whether tiles that take turns are gone when their turn comes again."""
+    return tiles > buffers
+
+
+def _covered(axis: Axis, loops: Shape, tile: Sequence[Any], multiple: int) -> Any:
+    """The padded extents of all tiles along the axis, added up."""
+    size, extent, window = loops[axis.loop], tile[axis.loop], axis.window
+    if window is None:
+        return size // extent * round_up(extent, multiple) + round_up(size % extent, multiple)
+
+    def total(extent: int, taps: int) -> int:
+        found = window_extents(window, (size, int(extent)), (loops[window.tap_loop], int(taps)))
+        return sum(round_up(length, multiple) * count for length, count in found)
+
+    taps = tile[window.tap_loop]
+    if not isinstance(extent, np.ndarray):
+        return total(extent, taps)
+    (extents, rows), (all_taps, columns) = (
+        np.unique(x, return_inverse=True) for x in (extent, taps)
+    )
+    table = np.array([[total(one, other) for other in all_taps] for one in extents], float)
+    return table[rows.reshape(extent.shape), columns.reshape(taps.shape)]
 
 
 def span(axis: Axis, extents: Sequence[int]) -> int:

@@ -1,10 +1,10 @@
-"""A tile plan: one pattern cut into tiles, with its buffers placed and its steps laid out."""
+"""A tile plan: one pattern cut into tiles, as a tree of loops and steps with its buffers placed."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilespad.accel.isa.commands import Buffer, Kernel, View
 from tilespad.accel.isa.dtypes import Shape
@@ -26,17 +26,41 @@ class Step:
     kernel: MakeKernel | None = None
     program: Program | None = None
     stores: bool = True  # False while an output's buffer holds partial sums
+    # What runs instead on the first and the last turn of the loop around it.
+    first: "Step | None" = None
+    last: "Step | None" = None
+
+    def kernel_on(self, operands: Sequence[Operand], extents: Shape) -> Kernel | None:
+        """Its kernel for a tile that no edge of a tensor clips."""
+        reads, writes = (
+            tuple(operands[n].view(extents, [(0, 0)] * len(operands[n].windows)) for n in positions)
+            for positions in (self.reads, self.writes)
+        )
+        return self.kernel(extents, reads, writes) if self.kernel else None
+
+    def on_turn(self, turn: int, turns: int) -> "Step":
+        """The step that runs then."""
+        return (self.first if not turn else self.last if turn == turns - 1 else None) or self
 
 
-class Sweep(NamedTuple):
-    """One step for each chunk of the reduced loops. Accumulators start in the first."""
+class Loop(NamedTuple):
+    """Runs its body once for each tile along `axes`, of which the last changes fastest."""
 
-    first: Step
-    middle: Step
-    last: Step
+    axes: Shape
+    body: "Body"
 
 
-Phase = Step | Sweep
+Body = tuple[Step | Loop, ...]
+
+
+def steps_in(body: Body, counts: Sequence[Any]) -> Iterator[tuple[Step, Any]]:
+    """Each step of a tree, and how many turns the loops around it take."""
+    for node in body:
+        if isinstance(node, Step):
+            yield node, 1
+        else:
+            turns = math.prod(counts[axis] for axis in node.axes)
+            yield from ((step, turns * inner) for step, inner in steps_in(node.body, counts))
 
 
 class Choice(NamedTuple):
@@ -49,17 +73,28 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A job runs `phases` for one tile of the loops that are not reduced."""
+    """A job runs `body` for one tile of the loops that are not reduced."""
 
     loops: Shape
     reduced: Shape
     choice: Choice
     operands: tuple[Operand, ...]
     buffers: tuple[tuple[Buffer, ...], ...]  # for each operand
-    phases: tuple[Phase, ...]
+    body: Body
     output_tile: Shape
     # Tensors that are staged with padded rows and then cut flat: a row's length and its pitch.
     padded_rows: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    homes: Mapping[int, Buffer] = field(default_factory=dict)  # of operands used where they lie
+
+    def in_place(self, homes: Mapping[int, Buffer]) -> "Plan":
+        """With the operands at these positions used in their homes, and so without buffers."""
+        buffers = tuple(() if n in homes else own for n, own in enumerate(self.buffers))
+        return replace(self, buffers=buffers, homes={**self.homes, **homes})
+
+    @property
+    def tree(self) -> Loop:
+        """The whole pattern. Each turn of its root is a job."""
+        return Loop(self.choice.order, self.body)
 
     @cached_property
     def counts(self) -> Shape:
@@ -79,7 +114,7 @@ class Plan:
     @property
     def steps(self) -> int:
         """How many steps all jobs take."""
-        return self.jobs * sum(self.chunks if isinstance(p, Sweep) else 1 for p in self.phases)
+        return sum(turns for _, turns in steps_in((self.tree,), self.counts))
 
     @property
     def output_tiles(self) -> int:
@@ -91,17 +126,3 @@ class Plan:
 def tile_counts(loops: Shape, tile: Sequence[int]) -> Shape:
     """How many tiles lie along each loop."""
     return tuple(-(-size // extent) for size, extent in zip(loops, tile, strict=True))
-
-
-def loads_per_tile(operand: Operand, counts: Shape, nest: Sequence[int], buffers: int) -> int:
-    """How often one core loads each of an input's tiles, when the loops run in the order `nest`.
-
-    A loop that the input ignores repeats the tiles inside it, unless they all stay resident.
-    """
-    loads = inside = 1
-    for loop in reversed(nest):
-        if loop in operand.loops:
-            inside *= counts[loop]
-        elif inside > buffers:
-            loads *= counts[loop]
-    return loads

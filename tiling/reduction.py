@@ -5,13 +5,14 @@ the kernel, while their running results stay in the scratchpad.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.primitives import REDUCTIONS
 from tilespad.accel.isa.program import Instruction, Program, program_of
 from tilespad.ops.language.patterns import each_loop
-from tilespad.tiling.plan import Phase, Sweep
+from tilespad.tiling.plan import Loop, Step
 from tilespad.tiling.tiler import Layout, Tiler
 
 
@@ -25,10 +26,10 @@ class ReductionTiler(Tiler):
 
     @cached_property
     def chunked_layout(self) -> Layout:
-        """A sweep for each group of reductions, then the outputs."""
+        """A loop over the row for each group of reductions, then the outputs."""
         program = self.program
         operands = list(self.whole_layout[0])
-        phases: list[Phase] = []
+        body: list[Step | Loop] = []
         held: dict[int, int] = {}  # the operand that holds each finished reduction
         for group in program.reductions:
             positions = range(len(operands), len(operands) + len(group))
@@ -37,7 +38,9 @@ class ReductionTiler(Tiler):
                 operands.append(self.scratch(op, dtype, self.parallel))
             first = program.part(group, held)
             later = self.vector_step(_accumulating(first, positions), positions)
-            phases.append(Sweep(self.vector_step(first, positions), later, later))
+            body.append(
+                Loop(self.reduced, (replace(later, first=self.vector_step(first, positions)),))
+            )
             held.update(zip(group, positions, strict=True))
 
         for per_element in (True, False):
@@ -48,8 +51,8 @@ class ReductionTiler(Tiler):
             }
             if outputs:
                 step = self.vector_step(program.part(list(outputs.values()), held), list(outputs))
-                phases.append(Sweep(step, step, step) if per_element else step)
-        return tuple(operands), tuple(phases)
+                body.append(Loop(self.reduced, (step,)) if per_element else step)
+        return tuple(operands), tuple(body)
 
     def largest(self, allowed: Callable[[Sequence[int]], bool]) -> Shape | None:
         """Whole rows spare a second pass its loads. A single pass reads in memory order."""

@@ -8,6 +8,8 @@ from tilespad._support import limits
 from tilespad._support.errors import TilespadError
 from tilespad.accel.isa.commands import round_up
 from tilespad.accel.isa.dtypes import Shape
+from tilespad.accel.spec.hardware import ROLES
+from tilespad.tiling.allocation import place, shortage
 from tilespad.tiling.plan import Choice, Plan
 from tilespad.tiling.tiler import Tiler
 
@@ -15,6 +17,7 @@ from tilespad.tiling.tiler import Tiler
 def scheduled(tiler: Tiler) -> Choice:
     """The choice for "fit", an element count or a shape."""
     wanted, buffers = tiler.schedule.tile, tiler.default_buffers
+    _check_roles(tiler)
     if isinstance(wanted, str):
         return fitted(tiler, buffers)
     tile = _sized(tiler, wanted) if isinstance(wanted, int) else _shaped(tiler, wanted)
@@ -29,12 +32,14 @@ def scheduled(tiler: Tiler) -> Choice:
 
 def fitted(tiler: Tiler, buffers: int) -> Choice:
     """The choice for "fit"."""
+    _check_roles(tiler)
     choice = tiler.fit(buffers)
     if choice is None:
         fewer = "use fewer schedule.buffers or " if buffers > 1 else ""
+        tile = min(_least_tiles(tiler), key=lambda tile: _lacking_bytes(tiler, tile, buffers))
         raise TilespadError(
-            f"no tile fits: even the smallest {_needs(tiler, tiler.smallest(), buffers)}; "
-            f"{fewer}raise hardware.scratchpad.bytes"
+            f"no tile fits: even the smallest {_needs(tiler, tile, buffers)}; "
+            f"{fewer}raise {_size_keys(tiler, tile, buffers)}"
         )
     return choice
 
@@ -111,13 +116,55 @@ def _largest_request(tiler: Tiler, buffers: int) -> str:
     return f"{elements} elements (tiles of {as_shape(tile)})" if tile else str(as_shape(fitting))
 
 
+def _least_tiles(tiler: Tiler) -> list[list[int]]:
+    """The smallest, and the smallest that leaves its sums whole and so needs no partial ones."""
+    least = tiler.smallest()
+    return [least, [tiler.loops[n] if n in tiler.reduced else size for n, size in enumerate(least)]]
+
+
+def _lacking_bytes(tiler: Tiler, tile: Sequence[int], buffers: int) -> float:
+    """What the memories that are too small need in all; infinite if others are too small as well."""
+    wanted = tiler.buffer_sizes(tile, buffers)
+    short, sizes = shortage(wanted, tiler.rooms)
+    raised = [r._replace(size_bytes=sum(sizes)) if r in short else r for r in tiler.rooms]
+    return sum(sizes) if place(wanted, raised) else math.inf
+
+
+def _check_roles(tiler: Tiler) -> None:
+    lacking = {*ROLES}.difference(*(room.holds for room in tiler.rooms))
+    needs_bytes = {
+        role: min(
+            sum(size for operand, size in tiler.buffer_sizes(tile, 1) if operand.sram_role == role)
+            for tile in _least_tiles(tiler)
+        )
+        for role in sorted(lacking)
+    }
+    missing = {role: size for role, size in needs_bytes.items() if size}
+    if missing:
+        needs = " or ".join(f'"{role}" ({size} bytes or more)' for role, size in missing.items())
+        names = ", ".join(f"hardware.sram.{room.memory}" for room in tiler.rooms)
+        raise TilespadError(
+            f"no SRAM in a core holds {needs}, which this op needs; add that to `holds` in one of "
+            f"{names}, or name another SRAM for it"
+        )
+
+
 def _needs(tiler: Tiler, tile: Sequence[int], buffers: int) -> str:
-    sizes = [size for _, size in tiler.buffer_sizes(tile, buffers)]
+    rooms, sizes = shortage(tiler.buffer_sizes(tile, buffers), tiler.rooms)
     scratchpad = tiler.hardware.scratchpad
+    has = f"a core has {scratchpad.count} x {scratchpad.bytes} bytes of scratchpad"
+    if not tiler.hardware.scratchpad_names:
+        has = " and ".join(f"sram.{room.memory} has {room.size_bytes} bytes" for room in rooms)
     return (
-        f"needs {len(sizes)} buffers of up to {max(sizes)} bytes ({sum(sizes)} in all), and a "
-        f"core has {scratchpad.count} x {scratchpad.bytes} bytes of scratchpad"
+        f"needs {len(sizes)} buffers of up to {max(sizes)} bytes ({sum(sizes)} in all), and {has}"
     )
+
+
+def _size_keys(tiler: Tiler, tile: Sequence[int], buffers: int) -> str:
+    if tiler.hardware.scratchpad_names:
+        return "hardware.scratchpad.bytes"
+    rooms, _ = shortage(tiler.buffer_sizes(tile, buffers), tiler.rooms)
+    return " or ".join(f"hardware.sram.{room.memory}.bytes" for room in rooms)
 
 
 def _unaligned(size: int, alignment: int) -> str:

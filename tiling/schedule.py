@@ -1,17 +1,26 @@
 """The user's choices about how operators are tiled and run."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
 
 from tilespad._support import limits
-from tilespad._support.errors import quoted, unknown
+from tilespad._support.errors import TilespadError, quoted, unknown
 from tilespad._support.schema import Count, Keyword, Table, checked, lowered, lowered_keys
 
 Interface = Annotated[Literal["dma", "acp", "cache"], Keyword]
 _INTERFACES = ("dma", "acp", "cache")
-_POLICIES = ("fit", "best")
+AUTO = "auto"
+_POLICIES = ("fit", "best", AUTO)
+_PLANNERS_KEYS = ("tile", "buffers", "staging", "fuse")
 
 
 def _tile(value: Any) -> str | int | tuple[int, ...]:
@@ -31,6 +40,14 @@ def _is_whole(size: Any) -> bool:
     if isinstance(size, str):
         return size.strip().lstrip("-").isdecimal()
     return type(size) is int or (isinstance(size, float) and size.is_integer())
+
+
+def _or_auto(kind: Any) -> PlainValidator:
+    """A union would report a mistake once for each of its members."""
+    adapter = TypeAdapter(kind, config=ConfigDict(defer_build=True))
+    return PlainValidator(
+        lambda value: AUTO if lowered(value) == AUTO else adapter.validate_python(value)
+    )
 
 
 def _one_for_all(value: Any) -> Any:
@@ -56,20 +73,56 @@ class Interfaces(Table):
 class Schedule(Table):
     """The `[schedule]` table. docs/scenarios.md explains each key."""
 
+    plan: Annotated[Literal["ops", "graph"], Keyword] = "ops"
     tile: Annotated[str | int | tuple[int, ...], BeforeValidator(_tile)] = "fit"
-    buffers: Annotated[Count, Field(le=limits.BUFFERS)] | None = None
+    buffers: Annotated[
+        int | str | None, _or_auto(Annotated[Count, Field(le=limits.BUFFERS)] | None)
+    ] = None
     overlap: bool = True
     interface: Annotated[Interfaces, BeforeValidator(_one_for_all)] = Field(
         default_factory=Interfaces
     )
-    staging: Annotated[Literal["copy", "in-place"], Keyword] = "copy"
-    fuse: bool = False
+    staging: Annotated[Literal["copy", "in-place", "auto"], Keyword] = "copy"
+    fuse: Annotated[bool | str, _or_auto(bool)] = False
     dealing: Annotated[Literal["blocks", "first-free"], Keyword] = "blocks"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_the_plan(cls, table: Any) -> Any:
+        """Under "ops", where no planner chooses, "auto" stands for a key's default."""
+        if not isinstance(table, Mapping):
+            return table
+        given = {
+            key: value
+            for key, value in lowered_keys(table).items()
+            if not (key in _PLANNERS_KEYS and isinstance(value, str) and lowered(value) == AUTO)
+            and (key != "buffers" or value is not None)
+        }
+        is_graph = lowered(given.get("plan")) == "graph"
+        return dict.fromkeys(_PLANNERS_KEYS, AUTO) | given if is_graph else given
+
+    @model_validator(mode="after")
+    def _graphs_use_the_dma(self) -> Self:
+        interface = self.interface
+        used = {interface.inputs, interface.outputs, *interface.tensors.values()} - {"dma"}
+        if self.plan == "graph" and used:
+            raise ValueError(
+                f'interface "{min(used)}" goes through the L2, whose contents are known only when '
+                'ops run in turn; set schedule.plan = "ops", or use "dma"'
+            )
+        return self
+
+    @property
+    def given_buffers(self) -> int | None:
+        """The buffers for each operand, if the user has set them."""
+        return self.buffers if isinstance(self.buffers, int) else None
 
     def overridden_by(self, changes: Mapping[str, Any]) -> "Schedule":
         """With an op's own keys laid over it. Tensors' names keep their case."""
         table = self.model_dump() | lowered_keys(changes)
         own = checked(Schedule, table, "schedule")
+        if own.plan != self.plan:
+            raise TilespadError("schedule.plan is one choice for all ops; set it in [schedule]")
         if not isinstance(table["interface"], Mapping):
             return own
         given = own.interface.model_dump(exclude_unset=True)

@@ -1,4 +1,4 @@
-"""Choosing a contraction's tile shape and loop order: by least traffic, or for a search."""
+"""Choosing a contraction's tile shape and loop order: by least traffic."""
 
 from __future__ import annotations
 
@@ -9,11 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tilespad.accel.cost.matrix import matrix_cycles
-from tilespad.accel.isa.commands import round_up
-from tilespad.accel.isa.dtypes import BYTES, Array, Shape
-from tilespad.tiling.grid import Grid, even_extents
-from tilespad.tiling.operands import Operand
+from tilespad.accel.isa.dtypes import Array, Shape
+from tilespad.tiling.grid import Grid, ascending, even_extents
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.traffic import traffic_on_cores
 
@@ -23,8 +20,6 @@ if TYPE_CHECKING:
 _MOST_OUTPUT_SHAPES = 6000
 _LEAST_DEPTH = 32  # of a chunk of the reduced loops
 _MOST_COUNTED_EXACTLY = 1000
-_SEARCHED_OUTPUT_SHAPES = 1500
-_SHORTLIST = 12
 
 
 def least_traffic(
@@ -44,16 +39,21 @@ def least_traffic(
     depth = tiler.loops[tiler.reduced[0]]
     depths = {-(-depth // count) for count in range(1, min(buffers, 4) + 1)}
     depths |= {min(depth, 2**power) for power in range(_LEAST_DEPTH.bit_length())}
-    grid = Grid(tiler, _output_extents(tiler, _MOST_OUTPUT_SHAPES), _chunks(tiler, depths))
+    grid = Grid.crossed(tiler, output_extents(tiler, _MOST_OUTPUT_SHAPES), chunks_of(tiler, depths))
     if most_elements:
         is_candidate = (
-            math.prod(grid.elements(operand) <= most_elements for operand in tiler.streamed) > 0
+            math.prod(
+                operand.most_elements(grid.extents) <= most_elements for operand in tiler.streamed
+            )
+            > 0
         )
     else:
-        is_candidate = grid.may_fit(tiler.layouts, buffers)
+        is_candidate = grid.may_fit(tiler, buffers)
     is_candidate = is_candidate & _is_no_sliver(grid, tiler)
 
-    distinct = [(operand, grid.distinct_bytes(operand)) for operand in tiler.streamed]
+    distinct = [
+        (operand, operand.distinct_bytes(tiler.loops, grid.extents)) for operand in tiler.streamed
+    ]
     jobs = grid.product(grid.counts, tiler.parallel)
 
     per_core = np.ceil(jobs / tiler.hardware.cores)
@@ -68,13 +68,17 @@ def least_traffic(
     def traffic(order: Shape) -> Any:
         """Exact for one core, and a lower bound for several."""
         moved = sum(
-            size * np.maximum(grid.moves(operand, order, buffers), first_loads[operand])
+            size
+            * np.maximum(
+                operand.loads_per_tile(grid.counts, order + tiler.reduced, buffers),
+                first_loads[operand],
+            )
             for operand, size in distinct
         )
         return np.floor(moved) + jobs / (jobs + 1000)  # ties go to fewer output tiles
 
     best: tuple[float, Choice] | None = None
-    ranked = _ranked(grid, tiler, buffers, traffic, is_candidate, allowed)
+    ranked = ranked_choices(grid, tiler, buffers, traffic, is_candidate, allowed)
     for least_bytes, choice in itertools.islice(ranked, _MOST_COUNTED_EXACTLY):
         if best and int(least_bytes) >= best[0]:
             break
@@ -99,127 +103,7 @@ def _is_no_sliver(grid: Grid, tiler: ContractionTiler) -> Any:
     return allowed
 
 
-class ShapeSpace:
-    """Shapes that divide the loops evenly or fill the matrix unit, shortlisted by an estimate."""
-
-    most_simulated = 8
-    is_thinned = False
-
-    def __init__(self, tiler: ContractionTiler, buffers: int) -> None:
-        matrix = tiler.hardware.matrix
-        extents = [
-            sorted(
-                {
-                    *even,
-                    *(
-                        min(size, round_up(n, side))
-                        for n in even[::2]
-                        for side in (matrix.rows, matrix.cols)
-                    ),
-                }
-            )
-            for size, even in zip(
-                tiler.loops, _output_extents(tiler, _SEARCHED_OUTPUT_SHAPES), strict=False
-            )
-        ]
-        depth = tiler.loops[tiler.reduced[0]]
-        depths = {min(depth, 2**power) for power in range(13)} | {
-            -(-depth // count) for count in (1, 2, 3)
-        }
-        self._tiler, self._buffers = tiler, buffers
-        self._grid = Grid(tiler, extents, _chunks(tiler, depths))
-        self._may_fit = self._grid.may_fit(tiler.layouts, buffers)
-        self.points = int(self._may_fit.sum()) * len(tiler.orders())
-
-    def sample(self) -> list[Choice]:
-        """The shapes with the best estimates."""
-        tiler, buffers = self._tiler, self._buffers
-        ranked = _ranked(
-            self._grid,
-            tiler,
-            buffers,
-            self._estimate(),
-            self._may_fit,
-            lambda tile: tiler.fits(tile, buffers),
-        )
-        shortlist: dict[Shape, Choice] = {}
-        for _, choice in ranked:
-            shortlist.setdefault(choice.tile, choice)
-            if len(shortlist) == _SHORTLIST:
-                break
-        return list(shortlist.values())
-
-    def around(self, choice: Choice) -> list[Choice]:
-        """Nothing: the shortlist is drawn from the whole space."""
-        return []
-
-    def _estimate(self) -> Callable[[Shape], Any]:
-        """Rough cycles by loop order. It only ranks; bounds and simulation decide."""
-        tiler, grid, buffers = self._tiler, self._grid, self._buffers
-        hardware = tiler.hardware
-        dma, host, memory = hardware.dma, hardware.host, hardware.memory
-        jobs = grid.product(grid.counts, tiler.parallel)
-        steps = jobs * grid.product(grid.counts, tiler.reduced)
-        share = np.ceil(jobs / hardware.cores) / jobs  # of the busiest core
-        product = steps * matrix_cycles(
-            hardware.matrix, tiler.matrix_loops, grid.extents, tiler.dtype
-        )
-        in_flight_bytes = dma.outstanding_bursts * dma.burst_beats * dma.bus_bytes
-        per_byte = max(
-            1 / dma.bus_bytes,
-            memory.latency_cycles / in_flight_bytes,
-            dma.flush_cycles_per_line / memory.line_bytes,
-        )
-
-        staging: Any = 0
-        once = []
-        for operand in tiler.streamed:
-            size_bytes, tiles = (
-                grid.distinct_bytes(operand),
-                grid.product(grid.counts, operand.loops),
-            )
-            runs = size_bytes / BYTES[operand.access.tensor.dtype] / self._run_elements(operand)
-            if operand.packed and not operand.access.tensor.constant:
-                copying = (
-                    size_bytes * host.copy_cycles_per_byte + runs * host.copy_cycles_per_run
-                ) / host.threads
-                staging = staging + np.maximum(
-                    copying, 2 * size_bytes / hardware.dram_bytes_per_cycle
-                )
-            waits = tiles * (dma.setup_cycles + memory.latency_cycles / buffers)
-            if not operand.packed:
-                waits = waits + runs * max(
-                    dma.flush_cycles_per_line, memory.latency_cycles / dma.read_descriptors
-                )
-            once.append((operand, size_bytes, size_bytes * per_byte + waits))
-
-        def estimate(order: Shape) -> Any:
-            moves = [grid.moves(operand, order, buffers) for operand, _, _ in once]
-            moving = sum(times * cycles for times, (_, _, cycles) in zip(moves, once, strict=True))
-            dram = sum(times * size for times, (_, size, _) in zip(moves, once, strict=True))
-            moving = np.maximum(moving * share, dram / hardware.dram_bytes_per_cycle)
-            longer, shorter = (
-                np.maximum(moving, product * share),
-                np.minimum(moving, product * share),
-            )
-            return staging + longer + (shorter if buffers == 1 else shorter / (steps * share))
-
-        return estimate
-
-    def _run_elements(self, operand: Operand) -> Any:
-        """The length of a tile's contiguous runs."""
-        length: Any = 1
-        is_joined: Any = True
-        for axis in reversed(operand.access.axes):
-            extent = self._grid.axis_extent(axis)
-            length = length * np.where(is_joined, extent, 1)
-            is_joined = is_joined & (
-                extent == (axis.window.size if axis.window else self._tiler.loops[axis.loop])
-            )
-        return length
-
-
-def _output_extents(tiler: ContractionTiler, most_shapes: int) -> list[list[int]]:
+def output_extents(tiler: ContractionTiler, most_shapes: int) -> list[list[int]]:
     """For each parallel loop its even extents, thinned until their combinations are few enough."""
     most = 256
     while True:
@@ -229,7 +113,7 @@ def _output_extents(tiler: ContractionTiler, most_shapes: int) -> list[list[int]
         most = max(2, min(most, max(map(len, extents))) * 4 // 5)
 
 
-def _chunks(tiler: ContractionTiler, depths: set[int]) -> list[Shape]:
+def chunks_of(tiler: ContractionTiler, depths: set[int]) -> list[Shape]:
     """Extents of the reduced loops. Taps are cut only one channel at a time."""
     taps = tuple(tiler.loops[loop] for loop in tiler.reduced[1:])
     chunks = [(depth, *taps) for depth in sorted(depths, reverse=True)]
@@ -238,7 +122,7 @@ def _chunks(tiler: ContractionTiler, depths: set[int]) -> list[Shape]:
     return list(dict.fromkeys(chunks))
 
 
-def _ranked(
+def ranked_choices(
     grid: Grid,
     tiler: ContractionTiler,
     buffers: int,
@@ -251,17 +135,7 @@ def _ranked(
     mask = np.broadcast_to(is_candidate, grid.shape)
     indices = np.flatnonzero(mask)
     costs = np.concatenate([np.broadcast_to(cost(order), grid.shape)[mask] for order in orders])
-    for position in _ascending(costs):
+    for position in ascending(costs):
         order, candidate = divmod(position, len(indices))
         if allowed(tile := grid.tile(indices[candidate])):
             yield costs[position], Choice(tile, buffers, orders[order])
-
-
-def _ascending(costs: Array) -> Iterator[int]:
-    """A stable argsort that sorts only as much as is asked for."""
-    done, count = -math.inf, 256
-    while costs.size and done < costs.max():
-        limit = np.partition(costs, min(count, costs.size - 1))[min(count, costs.size - 1)]
-        batch = np.flatnonzero((costs > done) & (costs <= limit))
-        yield from batch[np.argsort(costs[batch], kind="stable")].tolist()
-        done, count = limit, 8 * count

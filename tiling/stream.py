@@ -1,5 +1,6 @@
 """From a plan to its commands, one job at a time, so that memory stays flat in the tile count."""
 
+import math
 from collections.abc import Iterable, Iterator
 from operator import mul
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 from tilespad.accel.isa.commands import Block, Command, Compute, Kernel, Load, Region, Store
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.operands import Clip, clip
-from tilespad.tiling.plan import Plan, Step, Sweep
+from tilespad.tiling.plan import Body, Plan, Step
 
 
 class _Use(NamedTuple):
@@ -16,6 +17,7 @@ class _Use(NamedTuple):
     position: int
     blocks: tuple[Block, ...]  # one for each of its buffers
     region: Region | None  # None if nothing is transferred
+    in_place: bool
     base: int
     steps: Shape  # how far its offset moves with each tile index
     renews: bool  # a write that moves on to the next buffer
@@ -35,11 +37,6 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.windows = [axis for operand in plan.operands for axis in operand.windows]
-        # Only loops with several tiles get an index: the jobs' innermost first, then the chunks'.
-        self.job_loops, self.chunk_loops = (
-            [loop for loop in reversed(loops) if plan.counts[loop] > 1]
-            for loops in (plan.choice.order, plan.reduced)
-        )
         self._regions: dict[tuple[int, Shape], Region] = {}
 
     def extents(self, ragged: int) -> Shape:
@@ -59,7 +56,10 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
         stored = "output" if step.stores else ""
         writes = tuple(self._use(step, n, stored, extents, clips[n]) for n in step.writes)
         read_views, write_views = (
-            tuple(self.plan.operands[n].view(extents, clips[n]) for n in positions)
+            tuple(
+                self.plan.operands[n].view(extents, clips[n], in_place=n in self.plan.homes)
+                for n in positions
+            )
             for positions in (step.reads, step.writes)
         )
         kernel = step.kernel(extents, read_views, write_views) if step.kernel else None
@@ -74,7 +74,9 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
         pitch = operand.pitch(shape)
         blocks = tuple(Block(buffer, shape, dtype, pitch) for buffer in self.plan.buffers[position])
         region = None
-        if operand.role == moved_role and all(shape):
+        if home := self.plan.homes.get(position):
+            blocks = (Block(home, shape, dtype, pitch, operand.region(shape)),)
+        elif operand.role == moved_role and all(shape):
             region = self._regions.setdefault((position, shape), operand.region(shape))
         base, outside = operand.access.offset, iter(clips)
         per_tile = [0] * len(tile)
@@ -83,8 +85,8 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
             if window:
                 per_tile[window.tap_loop] = tile[window.tap_loop] * stride * window.dilation
                 base += (next(outside)[0] - window.padding) * stride
-        steps = tuple(per_tile[loop] for loop in self.job_loops + self.chunk_loops)
-        return _Use(position, blocks, region, base, steps, position not in step.reads)
+        renews = position not in step.reads
+        return _Use(position, blocks, region, home is not None, base, tuple(per_tile), renews)
 
 
 class Stream:
@@ -93,44 +95,56 @@ class Stream:
     def __init__(self, templates: Templates) -> None:
         plan = self._plan = templates.plan
         self._templates = templates
-        self._job_digits, self._chunk_digits = (
-            [(plan.counts[n], bool(plan.loops[n] % plan.choice.tile[n]) << n) for n in loops]
-            for loops in (templates.job_loops, templates.chunk_loops)
-        )
-        self._indexed_loops = templates.job_loops + templates.chunk_loops
+        self._cursor = [0] * len(plan.loops)  # the tile's index along each loop
+        self._job_digits = self._digits(plan.tree.axes)
         self._held: list[list[object]] = [[None] * len(buffers) for buffers in plan.buffers]
         self._latest = [-1] * len(plan.buffers)  # each operand's most recently filled buffer
-        first = plan.phases[0]
-        self._only_step = first if len(plan.phases) == 1 and isinstance(first, Step) else None
+        first = plan.body[0]
+        self._only_step = first if len(plan.body) == 1 and isinstance(first, Step) else None
 
     def __call__(self, job: int) -> Iterable[Command]:
         """The commands of one job."""
-        indices, ragged = _decoded(job, self._job_digits)
+        ragged = self._move(job, self._job_digits)
         if self._only_step:
-            return self._commands(self._only_step, indices, ragged)
-        return self._phases(indices, ragged)
+            return self._commands(self._only_step, ragged)
+        return self._walk(self._plan.body, ragged)
 
-    def _phases(self, indices: list[int], ragged: int) -> Iterator[Command]:
-        last = self._plan.chunks - 1
-        for phase in self._plan.phases:
-            if not isinstance(phase, Sweep):
-                yield from self._commands(phase, indices, ragged)
+    def _digits(self, axes: Shape) -> list[tuple[int, int, int]]:
+        """For each loop with several tiles, fastest first: their count, and its bit if ragged."""
+        loops, counts, tile = self._plan.loops, self._plan.counts, self._plan.choice.tile
+        return [(n, counts[n], bool(loops[n] % tile[n]) << n) for n in axes[::-1] if counts[n] > 1]
+
+    def _move(self, turn: int, digits: list[tuple[int, int, int]]) -> int:
+        """Set the cursor to a loop's turn. Gives the bits of the loops on their ragged tile."""
+        ragged = 0
+        for loop, count, bit in digits:
+            turn, index = divmod(turn, count)
+            self._cursor[loop] = index
+            if index == count - 1:
+                ragged |= bit
+        return ragged
+
+    def _walk(self, body: Body, ragged: int, turn: int = 0, turns: int = 1) -> Iterator[Command]:
+        for node in body:
+            if isinstance(node, Step):
+                yield from self._commands(node.on_turn(turn, turns), ragged)
                 continue
-            for chunk in range(last + 1):
-                step = phase.first if not chunk else phase.last if chunk == last else phase.middle
-                more_indices, more_ragged = _decoded(chunk, self._chunk_digits)
-                yield from self._commands(step, indices + more_indices, ragged | more_ragged)
+            digits = self._digits(node.axes)
+            count = math.prod(count for _, count, _ in digits)
+            for inner in range(count):
+                yield from self._walk(node.body, ragged | self._move(inner, digits), inner, count)
+            self._move(0, digits)
 
-    def _commands(self, step: Step, indices: list[int], ragged: int) -> list[Command]:
-        clips = self._clips(indices) if self._templates.windows else ()
+    def _commands(self, step: Step, ragged: int) -> list[Command]:
+        clips = self._clips() if self._templates.windows else ()
         reads, writes, kernel = self._templates[step, ragged, clips]
-        latest = self._latest
+        cursor, latest = self._cursor, self._latest
         commands: list[Command] = []
-        sources = []
-        for position, blocks, region, base, steps, _ in reads:
+        sources, offsets = [], []
+        for position, blocks, region, in_place, base, steps, _ in reads:
             slot = latest[position]
             if region is not None:
-                offset = base + sum(map(mul, indices, steps))
+                offset = base + sum(map(mul, cursor, steps))
                 held, contents = self._held[position], (offset, region)
                 if contents in held:
                     slot = held.index(contents)
@@ -138,11 +152,13 @@ class Stream:
                     slot = latest[position] = (slot + 1) % len(blocks)
                     held[slot] = contents
                     commands.append(Load(region, offset, blocks[slot]))
+            elif in_place:
+                offsets.append(base + sum(map(mul, cursor, steps)))
             sources.append(blocks[slot])
         targets: list[Block] = []
         if kernel is not None:
-            commands.append(Compute(kernel, sources, targets))
-        for position, blocks, region, base, steps, renews in writes:
+            commands.append(Compute(kernel, sources, targets, offsets))
+        for position, blocks, region, in_place, base, steps, renews in writes:
             if kernel is None:
                 block = sources[0]
             else:
@@ -150,31 +166,20 @@ class Stream:
                     latest[position] = (latest[position] + 1) % len(blocks)
                 targets.append(block := blocks[latest[position]])
             if region is not None:
-                commands.append(Store(region, base + sum(map(mul, indices, steps)), block))
+                commands.append(Store(region, base + sum(map(mul, cursor, steps)), block))
+            elif in_place:
+                offsets.append(base + sum(map(mul, cursor, steps)))
         return commands
 
-    def _clips(self, indices: list[int]) -> tuple[Clip, ...]:
+    def _clips(self) -> tuple[Clip, ...]:
         loops, tile = self._plan.loops, self._plan.choice.tile
-        firsts = [0] * len(tile)
-        for loop, index in zip(self._indexed_loops, indices, strict=False):
-            firsts[loop] = index * tile[loop]
         clips = []
         for loop, _, window in self._templates.windows:
             assert window
             tap = window.tap_loop
-            extent = min(tile[loop], loops[loop] - firsts[loop])
-            taps = min(tile[tap], loops[tap] - firsts[tap])
-            clips.append(clip(window, firsts[loop], extent, firsts[tap], taps))
+            first, first_tap = self._cursor[loop] * tile[loop], self._cursor[tap] * tile[tap]
+            extent = min(tile[loop], loops[loop] - first)
+            clips.append(
+                clip(window, first, extent, first_tap, min(tile[tap], loops[tap] - first_tap))
+            )
         return tuple(clips)
-
-
-def _decoded(number: int, digits: list[tuple[int, int]]) -> tuple[list[int], int]:
-    """A tile index for each (count, ragged bit), and the bits of those on their last tile."""
-    indices = []
-    ragged = 0
-    for count, bit in digits:
-        number, index = divmod(number, count)
-        indices.append(index)
-        if index == count - 1:
-            ragged |= bit
-    return indices, ragged

@@ -1,25 +1,29 @@
 """What the tilers of all access patterns share: sizing a tile, and turning it into a plan."""
 
+import copy
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, Self
 
+from tilespad.accel.cost.arithmetic import pieces, smaller
 from tilespad.accel.cost.vector import spilled_values
 from tilespad.accel.isa.commands import Buffer, VectorKernel, View, round_up
 from tilespad.accel.isa.dtypes import BYTES, Shape
 from tilespad.accel.isa.program import Program
-from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.hardware import Hardware, Role
+from tilespad.accel.spec.memories import OnChip
 from tilespad.ops.language.patterns import Access, Axis, Pattern, Tensor
 from tilespad.ops.language.tracing import traced
-from tilespad.tiling.allocation import place
+from tilespad.tiling.allocation import Room, place, whole_rooms
 from tilespad.tiling.operands import Operand
-from tilespad.tiling.plan import Choice, Phase, Plan, Step, loads_per_tile, tile_counts
+from tilespad.tiling.plan import Body, Choice, Plan, Step, tile_counts
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.space import SizeSpace, Space
 
-Layout = tuple[tuple[Operand, ...], tuple[Phase, ...]]
+Layout = tuple[tuple[Operand, ...], Body]
 
 
 class Tiler:
@@ -35,9 +39,25 @@ class Tiler:
         self.reduced = pattern.reduced
         self.parallel = tuple(n for n in range(len(self.loops)) if n not in self.reduced)
         self.alignment = hardware.scratchpad.alignment_elements
-        self.default_buffers = schedule.buffers or hardware.scratchpad.buffers
+        self.default_buffers = schedule.given_buffers or hardware.scratchpad.buffers
         self._tiles_by_size: dict[int, Shape | None] = {}
         self.padded_rows: dict[str, tuple[int, int]] = {}
+        self.rooms: Sequence[Room] = whole_rooms(hardware)
+        self.in_place: frozenset[int] = frozenset()  # operands that need no buffers
+
+    def under(self, plan: str, buffers: int) -> Self:
+        """The same tiler with another plan's rule for buffers, and another count of them."""
+        changed = self.within(self.rooms, self.in_place)
+        changed.schedule = self.schedule.model_copy(update={"plan": plan, "buffers": buffers})
+        changed.default_buffers = buffers
+        return changed
+
+    def within(self, rooms: Sequence[Room], in_place: frozenset[int]) -> Self:
+        """The same tiler where homes take up part of the SRAMs, some of them its operands'."""
+        _ = self.streamed  # so that the two share their operands
+        narrowed = copy.copy(self)
+        narrowed.rooms, narrowed.in_place = rooms, in_place
+        return narrowed
 
     @cached_property
     def lane_loop(self) -> int:
@@ -54,10 +74,8 @@ class Tiler:
     @cached_property
     def streamed(self) -> tuple[Operand, ...]:
         """The inputs, then the outputs."""
-        return (
-            *(self._operand(access, writing=False) for access in self.pattern.inputs),
-            *(self._operand(access, writing=True) for access in self.pattern.outputs),
-        )
+        accesses = enumerate(self.pattern.inputs + self.pattern.outputs)
+        return tuple(self._operand(position, access) for position, access in accesses)
 
     @property
     def output_positions(self) -> tuple[int, ...]:
@@ -68,7 +86,16 @@ class Tiler:
         """Whether its tiles are contiguous copies. Constants are cut up before the run."""
         return access.tensor.constant or self.schedule.staging == "copy"
 
-    def _operand(self, access: Access, *, writing: bool) -> Operand:
+    def sram_role(self, position: int) -> Role:
+        """Which SRAMs can hold the buffers of the operand at this position."""
+        return "vectors"
+
+    def can_use_in_place(self, position: int, memory: OnChip) -> bool:
+        """Whether the kernel can work on the operand where it lies, if all of it is in `memory`."""
+        return not memory.shared and self.sram_role(position) in memory.holds
+
+    def _operand(self, position: int, access: Access) -> Operand:
+        writing = position >= len(self.pattern.inputs)
         along_lanes = self.pads_rows and access.axes and access.axes[-1].loop == self.lane_loop
         return Operand(
             "output" if writing else "input",
@@ -76,6 +103,7 @@ class Tiler:
             self.alignment if along_lanes else 1,
             self.is_packed(access),
             self.schedule.interface.of(access.tensor.name, writing=writing),
+            sram_role=self.sram_role(position),
         )
 
     def scratch(
@@ -105,37 +133,52 @@ class Tiler:
 
     @cached_property
     def whole_layout(self) -> Layout:
-        """The operands and phases when no reduced loop is cut."""
+        """The operands and a job's body when no reduced loop is cut."""
         spills = self.spills(self.program, range(len(self.loops)))
         return self.streamed + spills, (self.vector_step(self.program, self.output_positions),)
 
     def layout(self, tile: Sequence[int]) -> Layout:
-        """The operands and phases for a tile."""
+        """The operands and a job's body for a tile."""
         return self.whole_layout
+
+    def copies(self, position: int, operand: Operand, tile: Sequence[Any], buffers: Any) -> Any:
+        """How many buffers an operand gets. A graph's plan gives none more than it has tiles."""
+        if position in self.in_place or operand.single:
+            return int(position not in self.in_place)
+        if self.schedule.plan == "ops":
+            return buffers
+        return smaller(buffers, math.prod(pieces(self.loops[n], tile[n]) for n in operand.loops))
 
     def buffer_sizes(self, tile: Sequence[int], buffers: int) -> list[tuple[Operand, int]]:
         """Every buffer that the tile needs, with its bytes."""
         sizes = []
-        for operand in self.layout(tile)[0]:
+        for position, operand in enumerate(self.layout(tile)[0]):
             elements = round_up(operand.most_elements(tile), self.alignment)
             size_bytes = elements * BYTES[operand.access.tensor.dtype]
-            sizes += [(operand, size_bytes)] * (1 if operand.single else buffers)
+            sizes += [(operand, size_bytes)] * self.copies(position, operand, tile, buffers)
         return sizes
 
     def fits(self, tile: Sequence[int], buffers: int) -> bool:
-        """Whether the scratchpads hold all of the tile's buffers."""
-        sizes = [size for _, size in self.buffer_sizes(tile, buffers)]
-        return place(sizes, self.hardware.scratchpad) is not None
+        """Whether the rooms hold all of the tile's buffers."""
+        return place(self.buffer_sizes(tile, buffers), self.rooms) is not None
 
     def elements(self, tile: Sequence[int]) -> int:
         """The size of a tile, as `schedule.tile` counts it: that of its largest operand."""
-        return max(operand.most_elements(tile) for operand in self.streamed)
+        return int(max(operand.most_elements(tile) for operand in self.streamed))
 
     def smallest(self) -> list[int]:
         """One aligned piece of the lane loop."""
         tile = [1] * len(self.loops)
         tile[self.lane_loop] = min(self.alignment, self.loops[self.lane_loop])
         return tile
+
+    def multiples(self, loop: int, extent: int) -> Sequence[int]:
+        """What a tile of about this extent may be rounded up to a multiple of, to fill the units."""
+        if loop != self.lane_loop:
+            return (1,)
+        least = self.alignment if self.pads_rows else 1
+        vector = math.lcm(least, self.hardware.vector.lanes)
+        return (vector,) if extent > 4 * vector else (least, vector)
 
     def largest(self, allowed: Callable[[Sequence[int]], bool]) -> Shape | None:
         """The fullest allowed tile, filled from the innermost loop outward."""
@@ -216,11 +259,7 @@ class Tiler:
         counts, nest = tile_counts(self.loops, choice.tile), choice.order + self.reduced
         return sum(
             operand.distinct_bytes(self.loops, choice.tile)
-            * (
-                loads_per_tile(operand, counts, nest, choice.buffers)
-                if operand.role == "input"
-                else 1
-            )
+            * operand.loads_per_tile(counts, nest, choice.buffers)
             for operand in self.streamed
         )
 
@@ -230,9 +269,9 @@ class Tiler:
 
     def plan(self, choice: Choice) -> Plan:
         """The plan for a choice that fits."""
-        operands, phases = self.layout(choice.tile)
+        operands, body = self.layout(choice.tile)
         sizes = self.buffer_sizes(choice.tile, choice.buffers)
-        places = place([size for _, size in sizes], self.hardware.scratchpad)
+        places = place(sizes, self.rooms)
         assert places is not None
         buffers: dict[Operand, list[Buffer]] = {operand: [] for operand in operands}
         for (operand, size), where in zip(sizes, places, strict=True):
@@ -242,5 +281,5 @@ class Tiler:
         placed = tuple(map(tuple, buffers.values()))
         shape = self.output_tile(choice.tile)
         return Plan(
-            self.loops, self.reduced, choice, operands, placed, phases, shape, self.padded_rows
+            self.loops, self.reduced, choice, operands, placed, body, shape, self.padded_rows
         )

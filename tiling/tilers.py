@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.ops.language.patterns import Pattern
+from tilespad.ops.language.patterns import Access, Axis, Pattern
 from tilespad.tiling.contraction import ContractionTiler
 from tilespad.tiling.elementwise import elementwise_tiler
 from tilespad.tiling.movement import MovementTiler
@@ -25,7 +25,24 @@ _TILERS: dict[str, Callable[[Pattern, Hardware, Schedule], Tiler]] = {
 
 def tiler_for(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> Tiler:
     """The pattern's tiler."""
+    if schedule.plan == "graph" and pattern.kind == "contraction":
+        inputs = tuple(_skipping_unread_rows(access, pattern) for access in pattern.inputs)
+        pattern = replace(pattern, inputs=inputs)
     return _TILERS[pattern.kind](_reading_each_input_once(pattern), hardware, schedule)
+
+
+def _skipping_unread_rows(access: Access, pattern: Pattern) -> Access:
+    """A window of one tap is a stride for the DMA, except along a row, whose runs it would break."""
+
+    def plain(axis: Axis) -> Axis:
+        window = axis.window
+        if not window or window.padding or pattern.loops[window.tap_loop] > 1:
+            return axis
+        is_inside = (pattern.loops[axis.loop] - 1) * window.step < window.size
+        keeps_runs = window.step == 1 or axis is not access.axes[-1]
+        return Axis(axis.loop, axis.stride * window.step) if is_inside and keeps_runs else axis
+
+    return access._replace(axes=tuple(map(plain, access.axes)))
 
 
 def _reading_each_input_once(pattern: Pattern) -> Pattern:

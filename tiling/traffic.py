@@ -1,12 +1,13 @@
-"""The bytes that several cores move, when each must load for itself what one would keep resident."""
+"""What each of several cores touches, and so what they move between them."""
 
 import math
 
 import numpy as np
 
 from tilespad.accel.isa.dtypes import BYTES, Array
-from tilespad.tiling.operands import Operand, clip, window_span
-from tilespad.tiling.plan import Choice, tile_counts
+from tilespad.accel.isa.stages import dealt_in_blocks
+from tilespad.tiling.operands import Operand, is_evicted
+from tilespad.tiling.plan import Choice, Plan, tile_counts
 from tilespad.tiling.tiler import Tiler
 
 _MOST_JOBS = 2**16  # with more, the cores' first loads hardly count
@@ -32,7 +33,7 @@ def traffic_on_cores(tiler: Tiler, choice: Choice) -> int:
         inside = math.prod(counts[loop] for loop in tiler.reduced if loop in operand.loops)
         key = core
         for loop in reversed(choice.order):
-            if loop in operand.loops or inside > choice.buffers:
+            if loop in operand.loops or is_evicted(inside, choice.buffers):
                 key = key * counts[loop] + index[loop]
             inside *= counts[loop] if loop in operand.loops else 1
         loading = np.unique(key, return_index=True)[1]
@@ -42,24 +43,31 @@ def traffic_on_cores(tiler: Tiler, choice: Choice) -> int:
 
 def _job_bytes(tiler: Tiler, choice: Choice, operand: Operand, index: dict[int, Array]) -> Array:
     """The operand's bytes that each job reads."""
-
-    def pieces(loop: int) -> list[tuple[int, int]]:
-        size, tile = tiler.loops[loop], choice.tile[loop]
-        return [(first, min(tile, size - first)) for first in range(0, size, tile)]
-
     size_bytes = np.full(len(index[choice.order[0]]), BYTES[operand.access.tensor.dtype])
     for axis in operand.access.axes:
-        if axis.loop in tiler.reduced:
-            size_bytes *= tiler.loops[axis.loop]
-            continue
-        extents = [extent for _, extent in pieces(axis.loop)]
-        if window := axis.window:
-            extents = [
-                sum(
-                    window_span(window, extent, taps) - sum(clip(window, first, extent, tap, taps))
-                    for tap, taps in pieces(window.tap_loop)
-                )
-                for first, extent in pieces(axis.loop)
-            ]
-        size_bytes *= np.array(extents)[index[axis.loop]]
+        low, high = operand.pieces_along(axis, tiler.loops, choice.tile)
+        extents = (high - low).sum(axis=1)
+        size_bytes *= extents[index[axis.loop]] if axis.loop in index else extents.sum()
     return size_bytes
+
+
+def reach_on_cores(plan: Plan, operand: Operand, cores: int) -> list[tuple[int, int]]:
+    """For each core, a range of the tensor's elements that holds all which its jobs touch."""
+    access, order, blocks = operand.access, plan.choice.order, dealt_in_blocks(plan.jobs, cores)
+    if not 1 < plan.jobs <= _MOST_JOBS:
+        return [(0, access.tensor.size)] * len(blocks)
+    turns = np.unravel_index(np.arange(plan.jobs), [plan.counts[loop] for loop in order])
+    index = dict(zip(order, turns, strict=True))
+    lowest = highest = np.full(plan.jobs, access.offset)
+    for axis in access.axes:
+        low, high = operand.pieces_along(axis, plan.loops, plan.choice.tile)
+        if axis.loop in index:
+            low, high = low.min(axis=1)[index[axis.loop]], high.max(axis=1)[index[axis.loop]]
+        else:
+            low, high = low.min(), high.max()
+        ends = low * axis.stride, (high - 1) * axis.stride
+        lowest, highest = lowest + np.minimum(*ends), highest + np.maximum(*ends)
+    return [
+        (max(0, int(lowest[jobs].min())), min(access.tensor.size, int(highest[jobs].max()) + 1))
+        for jobs in (slice(block.start, block.stop) for block in blocks)
+    ]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tilespad.accel.isa.commands import HostWork
+from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import Hardware
 
 _MOST_HALVINGS = 16
@@ -18,16 +18,23 @@ class HostTime(NamedTuple):
     thread_cycles: int  # added up over the threads
 
 
-def host_time(work: HostWork, hardware: Hardware) -> HostTime:
-    """Threads take equal blocks in turn. A copy crosses the DRAM twice, which bounds them all."""
+def serial_cycles(work: HostWork, hardware: Hardware) -> float:
+    """On one thread."""
     host = hardware.host
-    serial_cycles = (
+    return (
         work.copied_bytes * host.copy_cycles_per_byte
         + work.runs * host.copy_cycles_per_run
         + work.descriptors * host.descriptor_cycles
         + work.operations * host.operation_cycles
     )
-    size_bytes = work.size_bytes
+
+
+def host_time(work: HostWork, hardware: Hardware) -> HostTime:
+    """Threads take equal blocks in turn. A copy crosses the DRAM twice, which bounds them all."""
+    host = hardware.host
+    if work.launches:
+        return HostTime(cycles := work.launches * host.launch_cycles, 0, cycles)
+    size_bytes, alone_cycles = work.size_bytes, serial_cycles(work, hardware)
     if not size_bytes:
         return HostTime(0, 0, 0)
 
@@ -40,12 +47,12 @@ def host_time(work: HostWork, hardware: Hardware) -> HostTime:
         block_bytes = max(block_bytes, least_bytes)
         blocks = -(-size_bytes // block_bytes)
         if blocks == 1:
-            return serial_cycles, 0
+            return alone_cycles, 0
         rounds = -(-blocks // host.threads)
         # The first thread has the most; the short last block is its own only if it has one extra.
         short_bytes = blocks * block_bytes - size_bytes if (blocks - 1) % host.threads == 0 else 0
         share = (rounds * block_bytes - short_bytes) / size_bytes
-        return share * serial_cycles + rounds * host.block_cycles, blocks
+        return share * alone_cycles + rounds * host.block_cycles, blocks
 
     sizes: Iterable[int] = _halvings(size_bytes) if host.threads > 1 else [size_bytes]
     if isinstance(host.block, int):
@@ -54,7 +61,7 @@ def host_time(work: HostWork, hardware: Hardware) -> HostTime:
     busy_cycles = math.ceil(slowest_cycles)
     dram_cycles = math.ceil(2 * work.copied_bytes / hardware.dram_bytes_per_cycle)
     stall_cycles = max(0, dram_cycles - busy_cycles)
-    thread_cycles = math.ceil(serial_cycles) + blocks * host.block_cycles
+    thread_cycles = math.ceil(alone_cycles) + blocks * host.block_cycles
     return HostTime(busy_cycles + stall_cycles, stall_cycles, thread_cycles)
 
 

@@ -58,6 +58,8 @@ def matrix_cost(kernel: MatrixKernel, matrix: Matrix) -> KernelCost:
         "cube": (_pieces(n, rows), _pieces(m, rows), 1),
     }[matrix.dataflow]
     width, sum_width = BYTES[kernel.dtype], BYTES[accumulator_type(kernel.dtype)]
-    moved = (a * m * k + b * k * n) * width + (sums + kernel.accumulates) * m * n * sum_width
+    sum_bytes = batch * m * n * sum_width
+    read = (a * batch * m * k * width, b * batch * k * n * width, *[sum_bytes] * kernel.accumulates)
     cycles = matrix_cycles(matrix, kernel.loops, kernel.shape, kernel.dtype)
-    return KernelCost(cycles, 0, batch * moved, {(MULTIPLY_ADD, width): batch * m * n * k})
+    operations = {(MULTIPLY_ADD, width): batch * m * n * k}
+    return KernelCost(cycles, 0, read, (sums * sum_bytes,), 0, operations)

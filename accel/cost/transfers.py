@@ -7,7 +7,7 @@ import numpy as np
 
 from tilespad.accel.cost.bursts import IDLE, Descriptor, State, Timing, channel_for
 from tilespad.accel.isa.commands import Region
-from tilespad.accel.isa.dtypes import BYTES, Shape
+from tilespad.accel.isa.dtypes import BYTES, Array, Shape
 from tilespad.accel.spec.hardware import Hardware
 
 _MOST_REMEMBERED = 256
@@ -19,9 +19,9 @@ def whole_cycles(cycles: float) -> int:
     return math.ceil(cycles - 1e-6)
 
 
-def dram_delay_cycles(stream_cycles: int, dram_bytes: int, dram_bytes_per_cycle: float) -> int:
-    """What the DRAM's bandwidth adds to a lone transfer, whose beats would span `stream_cycles`."""
-    return max(0, whole_cycles(dram_bytes / dram_bytes_per_cycle) - stream_cycles)
+def memory_delay_cycles(stream_cycles: int, size_bytes: int, bytes_per_cycle: float) -> int:
+    """What a memory's bandwidth adds to a lone transfer, whose beats would span `stream_cycles`."""
+    return max(0, whole_cycles(size_bytes / bytes_per_cycle) - stream_cycles)
 
 
 def byte_runs(region: Region) -> Runs:
@@ -31,6 +31,14 @@ def byte_runs(region: Region) -> Runs:
     counts, strides, length = region.runs
     size = BYTES[region.dtype]
     return counts, tuple(stride * size for stride in strides), length * size
+
+
+def run_starts(counts: Shape, strides: Shape) -> Array:
+    """Where each run starts, counted from the first."""
+    starts = np.zeros(1, np.int64)
+    for count, stride in zip(counts, strides, strict=True):
+        starts = np.add.outer(starts, np.arange(count) * stride).reshape(-1)
+    return starts
 
 
 class Transfer:
@@ -71,10 +79,8 @@ class Transfer:
         cut = {start: self._cut.descriptors(start, self._runs[2]) for start in set(starts)}
         return [descriptor for start in starts for descriptor in cut[start]]
 
-    def _starts(self) -> np.ndarray[tuple[int, ...], np.dtype[np.int64]]:
-        starts = np.array([self._phase_bytes], np.int64)
-        for count, stride in zip(*self._runs[:2], strict=True):
-            starts = np.add.outer(starts, np.arange(count) * stride).reshape(-1)
+    def _starts(self) -> Array:
+        starts: Array = self._phase_bytes + run_starts(*self._runs[:2])
         return starts % self._cut.period_bytes
 
 
@@ -88,7 +94,7 @@ class Transfers:
         )
 
 
-transfers_for = lru_cache(maxsize=4)(Transfers)
+transfers_for = lru_cache(maxsize=8)(Transfers)
 
 
 class _Cutter:
@@ -98,7 +104,9 @@ class _Cutter:
         self._dma = dma = hardware.dma
         self._line_bytes = hardware.memory.line_bytes
         self._cycles_per_line = cycles_per_line
-        self._splits = dma.burst_beats > 1 or dma.boundary_bytes % dma.bus_bytes > 0
+        self._splits = dma.boundary_bytes and (
+            dma.burst_beats > 1 or dma.boundary_bytes % dma.bus_bytes > 0
+        )
         # Addresses this far apart behave alike.
         self.period_bytes = math.lcm(
             dma.bus_bytes, self._line_bytes, dma.boundary_bytes if self._splits else 1

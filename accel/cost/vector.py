@@ -2,10 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tilespad.accel.cost.arithmetic import larger, pieces
 from tilespad.accel.isa.commands import VectorKernel, View
 from tilespad.accel.isa.dtypes import BYTES
 from tilespad.accel.isa.primitives import PRIMITIVES, REDUCTIONS
@@ -21,7 +22,9 @@ class KernelCost(NamedTuple):
 
     cycles: int
     stall_cycles: int  # the part of `cycles` spent waiting for the scratchpad
-    scratchpad_bytes: int
+    read_bytes: tuple[int, ...]  # of each operand
+    written_bytes: tuple[int, ...]
+    spilled_bytes: int  # written, and read back
     operations: dict[tuple[str, int], int]  # elements, by cost class and bytes per element
 
 
@@ -30,48 +33,59 @@ class _Pass(NamedTuple):
 
     issue_cycles: Counter[Loops]
     tree_cycles: Counter[Loops]
-    access_bytes: Counter[Loops]
+    access_bytes: Counter[tuple[Loops, int]]  # also by operand: the reads, the writes, the spills
     operations: Counter[tuple[Loops, str, int]]
     depth_cycles: int
     tree_depth_cycles: int
 
 
-def vector_cost(kernel: VectorKernel, hardware: Hardware) -> KernelCost:
-    """Each pass takes its issue slots, or its scratchpad traffic if slower, plus its depth."""
+def vector_cost(
+    kernel: VectorKernel, hardware: Hardware, sizes: Sequence[Any] | None = None
+) -> KernelCost:
+    """Each pass takes its issue slots, or its scratchpad traffic if slower, plus its depth.
+
+    `sizes` replaces the kernel's padded shape, and may hold arrays of candidates.
+    """
     lanes = hardware.vector.lanes
-    sizes = list(kernel.shape)
-    sizes[kernel.lane_loop] = kernel.lane_elements
+    padded = list(kernel.shape if sizes is None else sizes)
+    if sizes is None:
+        padded[kernel.lane_loop] = kernel.lane_elements
     across_lanes = kernel.lane_loop in kernel.reduced and bool(kernel.program.reductions)
-    row = math.prod(sizes[loop] for loop in kernel.reduced) if across_lanes else 1
-    tree_steps = (min(row, lanes) - 1).bit_length()
+    row = math.prod(padded[loop] for loop in kernel.reduced) if across_lanes else 1
+    tree_steps = sum(row > 2**step for step in range((lanes - 1).bit_length()))
 
-    def elements(loops: Loops) -> int:
-        return math.prod([sizes[loop] for loop in loops])
+    def elements(loops: Loops) -> Any:
+        return math.prod([padded[loop] for loop in loops])
 
-    def vectors(loops: Loops) -> int:
+    def vectors(loops: Loops) -> Any:
         if across_lanes and kernel.lane_loop in loops:  # two rows never share a vector
             rows = elements(loops.difference(kernel.reduced))
-            return rows * -(-elements(loops) // rows // lanes)
-        return -(-elements(loops) // lanes)
+            return rows * pieces(elements(loops) // rows, lanes)
+        return pieces(elements(loops), lanes)
 
-    cycles = stall_cycles = scratchpad_bytes = 0
-    operations: Counter[tuple[str, int]] = Counter()
+    cycles = stall_cycles = 0
+    operations: dict[tuple[str, int], int] = {}
     reads, writes = (
         tuple(_loops_of(view, kernel) for view in views) for views in (kernel.reads, kernel.writes)
     )
+    by_operand = [0] * (len(reads) + len(writes) + 1)
     gathered = tuple(bool(view.padding) for view in kernel.reads)
     reduced = frozenset(kernel.reduced)
     for one in _passes(kernel.program, reads, gathered, writes, reduced, hardware.vector):
         issue = sum(count * vectors(loops) for loops, count in one.issue_cycles.items())
-        issue += tree_steps * sum(n * elements(loops) for loops, n in one.tree_cycles.items())
-        moved = sum(count * elements(loops) for loops, count in one.access_bytes.items())
-        stall = max(0, -(-moved // hardware.scratchpad.bytes_per_cycle) - issue)
-        cycles += issue + stall + one.depth_cycles + tree_steps * one.tree_depth_cycles
-        stall_cycles += stall
-        scratchpad_bytes += moved
+        issue = issue + tree_steps * sum(n * elements(on) for on, n in one.tree_cycles.items())
+        moved = 0
+        for (loops, operand), count in one.access_bytes.items():
+            moved = moved + count * elements(loops)
+            by_operand[operand] = by_operand[operand] + count * elements(loops)
+        stall = larger(0, pieces(moved, hardware.scratchpad.bytes_per_cycle) - issue)
+        cycles = cycles + issue + stall + one.depth_cycles + tree_steps * one.tree_depth_cycles
+        stall_cycles = stall_cycles + stall
         for (loops, cost_class, width), count in one.operations.items():
-            operations[cost_class, width] += count * elements(loops)
-    return KernelCost(cycles, stall_cycles, scratchpad_bytes, operations)
+            key = cost_class, width
+            operations[key] = operations.get(key, 0) + count * elements(loops)
+    read, written = tuple(by_operand[: len(reads)]), tuple(by_operand[len(reads) : -1])
+    return KernelCost(cycles, stall_cycles, read, written, by_operand[-1] // 2, operations)
 
 
 @lru_cache(maxsize=128)
@@ -135,7 +149,7 @@ def _passes(
     for number, (run, targets) in enumerate(_walk(program)):
         issue: Counter[Loops] = Counter()
         tree: Counter[Loops] = Counter()
-        access: Counter[Loops] = Counter()
+        access: Counter[tuple[Loops, int]] = Counter()
         operations: Counter[tuple[Loops, str, int]] = Counter()
         ready: Counter[int] = Counter()
         tree_depth = 0
@@ -143,7 +157,7 @@ def _passes(
             op, dtype, args, literal = instructions[index]
             loops = varies[index] | reduced if op in REDUCTIONS else varies[index]
             if op == "input":
-                access[loops] += BYTES[dtype]
+                access[loops, program.inputs.index(int(literal))] += BYTES[dtype]
             windowed = op == "input" and gathered[program.inputs.index(int(literal))]
             if op not in PRIMITIVES and not windowed:
                 continue
@@ -159,13 +173,13 @@ def _passes(
                 tree[varies[index]] += interval
                 tree_depth = max(tree_depth, latency)
         if number == len(program.reductions):
-            for index, loops in zip(targets, writes, strict=True):
-                access[loops] += BYTES[instructions[index].dtype]
+            for operand, (index, loops) in enumerate(zip(targets, writes, strict=True), len(reads)):
+                access[loops, operand] += BYTES[instructions[index].dtype]
                 if instructions[index].op in ("input", "constant"):  # a plain move
                     issue[loops] += vector.interval_cycles.simple
                     ready[index] = vector.latency_cycles.simple
         spills = max(0, _most_live(program, run, targets) - vector.registers)
-        access[every_loop] += 2 * SPILL_BYTES * spills
+        access[every_loop, -1] += 2 * SPILL_BYTES * spills
         issue[every_loop] += 2 * vector.interval_cycles.simple * spills
         depth = max(ready.values(), default=0)
         passes.append(_Pass(issue, tree, access, operations, depth, tree_depth))

@@ -1,21 +1,16 @@
-"""Energy by component, from a run's counted events."""
+"""Energy by component, from counted events."""
 
 from tilespad.accel.cost.matrix import MULTIPLY_ADD, multiply_adds_per_cycle
-from tilespad.accel.counters.meters import Measurement
+from tilespad.accel.counters.meters import Tally
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import memories_of, sram_pj_per_byte
 
-_REFERENCE_SRAM_BYTES = 32 * 1024  # the size at which `sram_pj_per_byte` holds
 _PJ_PER_MW_MICROSECOND = 1000
 
 
-def energy_pj(measurement: Measurement, hardware: Hardware) -> dict[str, float]:
-    """Picojoules for each component."""
-    table, events, scratchpad = hardware.energy, measurement.events, hardware.scratchpad
-
-    def sram_pj(moved_bytes: int, capacity_bytes: int) -> float:
-        growth: float = (capacity_bytes / _REFERENCE_SRAM_BYTES) ** table.sram_size_exponent
-        return moved_bytes * table.sram_pj_per_byte * growth
-
+def energy_pj(tally: Tally, hardware: Hardware) -> dict[str, float]:
+    """Picojoules for each component. Leakage goes with the cycles that the tally owns."""
+    table, events = hardware.energy, tally.events
     operation_pj = {
         "simple": table.add_pj,
         "add": table.add_pj,
@@ -24,26 +19,27 @@ def energy_pj(measurement: Measurement, hardware: Hardware) -> dict[str, float]:
         "special": table.special_pj,
         MULTIPLY_ADD: table.multiply_pj + table.add_pj,
     }
-    units = {"vector": 0.0, "matrix": 0.0}
-    for (cost_class, width_bytes), count in sorted(measurement.operations.items()):
+    parts = {"vector": 0.0, "matrix": 0.0, "scratchpad": 0.0}
+    for (cost_class, width_bytes), count in sorted(tally.operations.items()):
         factor = table.float16_factor if width_bytes <= 2 else width_bytes / 4
-        units["matrix" if cost_class == MULTIPLY_ADD else "vector"] += (
+        parts["matrix" if cost_class == MULTIPLY_ADD else "vector"] += (
             count * operation_pj[cost_class] * factor
         )
 
-    line_bytes = hardware.memory.line_bytes
-    l2_bytes = (events["l2_hit_lines"] + events["l2_miss_lines"]) * line_bytes
-    scratchpad_bytes = events["read_bytes"] + events["written_bytes"] + events["kernel_bytes"]
-    core_leakage_mw = (
-        scratchpad.count * scratchpad.bytes / 2**20 * table.sram_leakage_mw_per_mib
-        + (hardware.vector.lanes + multiply_adds_per_cycle(hardware.matrix)) * table.lane_leakage_mw
-    )
-    microseconds = measurement.total_cycles / hardware.clock_mhz
-    return units | {
-        "scratchpad": sram_pj(scratchpad_bytes, scratchpad.bytes),
-        "cache": sram_pj(l2_bytes, hardware.l2.bytes)
-        + sram_pj(events["cache_bytes"], hardware.cache.bytes),
+    lanes = hardware.vector.lanes + multiply_adds_per_cycle(hardware.matrix)
+    leakage_mw = hardware.cores * lanes * table.lane_leakage_mw
+    for name, memory in memories_of(hardware).items():
+        part = "shared_sram" if memory.shared else "scratchpad"
+        moved_bytes = tally.read_bytes[name] + tally.written_bytes[name]
+        parts[part] = parts.get(part, 0.0) + moved_bytes * memory.pj_per_byte
+        leakage_mw += memory.leakage_mw * (1 if memory.shared else hardware.cores)
+
+    l2_bytes = (events["l2_hit_lines"] + events["l2_miss_lines"]) * hardware.memory.line_bytes
+    microseconds = tally.cycles.total() / hardware.clock_mhz
+    return parts | {
+        "cache": l2_bytes * sram_pj_per_byte(table, hardware.l2.bytes)
+        + events["cache_bytes"] * sram_pj_per_byte(table, hardware.cache.bytes),
         "dram": (events["dram_bytes"] + events["host_dram_bytes"]) * table.dram_pj_per_byte,
         "host": events["host_thread_cycles"] * table.host_pj_per_cycle,
-        "leakage": hardware.cores * core_leakage_mw * microseconds * _PJ_PER_MW_MICROSECOND,
+        "leakage": leakage_mw * microseconds * _PJ_PER_MW_MICROSECOND,
     }

@@ -74,6 +74,7 @@ class Meter:
 class Slice(NamedTuple):
     """One command's share of its unit's busy cycles, for a full trace."""
 
+    op: int
     unit: str
     kind: str
     tile: int
@@ -85,20 +86,47 @@ class Slice(NamedTuple):
 
 
 @dataclass
-class Measurement:
-    """One operator's run. Times count from its start."""
+class Tally:
+    """What one op, or several, came to. Its cycles are those that it owns."""
 
-    prep_cycles: int = 0
-    compute_cycles: int = 0
-    finalization_cycles: int = 0
+    cycles: Counter[str] = field(default_factory=Counter)  # by phase
     scratchpad_peak_bytes: int = 0
-    meters: dict[str, Meter] = field(default_factory=dict)
-    tracks: dict[str, Track] = field(default_factory=dict)
     events: Counter[str] = field(default_factory=Counter)
     operations: Counter[tuple[str, int]] = field(default_factory=Counter)
+    read_bytes: Counter[str] = field(default_factory=Counter)  # by memory
+    written_bytes: Counter[str] = field(default_factory=Counter)
+    # Each unit's cycles at work. The host's count only while the cores wait for it.
+    working: Counter[str] = field(default_factory=Counter)
+
+    def add(self, other: "Tally") -> None:
+        """Take in another's counts."""
+        self.scratchpad_peak_bytes = max(self.scratchpad_peak_bytes, other.scratchpad_peak_bytes)
+        for name in ("cycles", "events", "operations", "read_bytes", "written_bytes", "working"):
+            getattr(self, name).update(getattr(other, name))
+
+
+class OpTimes(NamedTuple):
+    """When an op ran."""
+
+    first: int  # when anything was first done for it, such as fetching its weights
+    start: int  # when its inputs were ready and its own work began
+    end: int
+
+
+@dataclass
+class Measurement:
+    """One segment's run. Times count from its start."""
+
+    tallies: list[Tally]  # one for each op
+    times: list[OpTimes] = field(default_factory=list)
+    total: Tally = field(default_factory=Tally)
+    meters: dict[str, Meter] = field(default_factory=dict)
+    tracks: dict[str, Track] = field(default_factory=dict)
+    # The bytes allocated in each on-chip memory (on the fullest core), from each cycle on.
+    occupancy: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     slices: list[Slice] | None = None
 
     @property
     def total_cycles(self) -> int:
         """All three phases."""
-        return self.prep_cycles + self.compute_cycles + self.finalization_cycles
+        return self.total.cycles.total()

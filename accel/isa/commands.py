@@ -6,7 +6,7 @@ is a few references and the machine works out each cost once.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeAlias
@@ -27,22 +27,26 @@ def round_up(value: int, multiple: int) -> int:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
-    """A range of one scratchpad."""
+    """A range of one on-chip memory."""
 
     name: str
-    scratchpad: int
+    memory: str
     offset_bytes: int
     size_bytes: int
 
 
 @dataclass(eq=False, slots=True)
 class Block:
-    """An array at the start of a buffer, its rows `pitch` elements apart."""
+    """An array at the start of a buffer, its rows `pitch` elements apart.
+
+    With `region`, the buffer is a tensor's home, and a kernel uses that part of it where it lies.
+    """
 
     buffer: Buffer
     shape: Shape
     dtype: str
     pitch: int
+    region: "Region | None" = None
     size_bytes: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -83,6 +87,12 @@ class Region:
             if self.pitch != self.shape[-1]:
                 break
         return tuple(shape), tuple(strides), length
+
+    @cached_property
+    def reach(self) -> tuple[int, int]:
+        """Its lowest element and one past its highest, counted from its first."""
+        steps = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(step for step in steps if step < 0), 1 + sum(step for step in steps if step > 0)
 
     @cached_property
     def size_bytes(self) -> int:
@@ -148,18 +158,27 @@ class MatrixKernel:
 Kernel: TypeAlias = VectorKernel | MatrixKernel
 
 
+@dataclass(eq=False, slots=True)
+class Multicast:
+    """Marks the loads, one on each of several cores, that a single read feeds."""
+
+    reader: int  # the core that the read is counted for
+    cores: int = 1
+
+
 @dataclass(slots=True)
 class Load:
-    """Copy a region of memory into a block."""
+    """Copy a region of a tensor, from wherever it lives, into a block."""
 
     region: Region
     offset: int
     block: Block
+    multicast: Multicast | None = None
 
 
 @dataclass(slots=True)
 class Store:
-    """Copy a block into a region of memory."""
+    """Copy a block into a region of a tensor."""
 
     region: Region
     offset: int
@@ -173,51 +192,8 @@ class Compute:
     kernel: Kernel
     reads: list[Block]
     writes: list[Block]
+    offsets: Sequence[int] = ()  # the first element of each block that has a region, in turn
 
 
 Command: TypeAlias = Load | Store | Compute
 JobCommands: TypeAlias = Callable[[int], Iterable[Command]]
-
-
-@dataclass(frozen=True)
-class Stage:
-    """Independent jobs, each the commands for one output tile. A stage ends before the next."""
-
-    buffers: tuple[Buffer, ...]
-    jobs: int
-    # Called once for each core, since what is resident differs between them.
-    commands: Callable[[], JobCommands]
-    stored_elements: int
-    interfaces: frozenset[str] = frozenset({"dma"})
-    jobs_in_flight: int = 1
-    overlap: bool = True
-    first_free: bool = False
-    resident: tuple[Buffer, ...] = ()  # full before the stage, and still of use after it
-
-
-class HostWork(NamedTuple):
-    """What the host does in one phase."""
-
-    size_bytes: int = 0  # of the data concerned, which is what gets split into blocks
-    copied_bytes: int = 0
-    runs: int = 0
-    descriptors: int = 0
-    operations: int = 0
-
-    def plus(self, other: "HostWork") -> "HostWork":
-        """Both pieces of work."""
-        return HostWork(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
-
-
-@dataclass(frozen=True)
-class Launch:
-    """One operator, as the machine sees it."""
-
-    tensor_elements: Mapping[str, int]
-    outputs: tuple[str, ...] = ()
-    stages: tuple[Stage, ...] = ()
-    prep: HostWork = field(default_factory=HostWork)
-    finalization: HostWork = field(default_factory=HostWork)
-    on_host: HostWork = field(default_factory=HostWork)  # the op itself, if no core can run it
-    # Tensors that the host lays out with padded rows: a row's length and its pitch.
-    padded_rows: Mapping[str, tuple[int, int]] = field(default_factory=dict)

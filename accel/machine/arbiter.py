@@ -1,7 +1,8 @@
-"""Sharing the DRAM, and a core's port, between the transfers that are moving data.
+"""Sharing the DRAM, the shared SRAMs and a core's port between the transfers that are moving data.
 
 Transfers are fluids. Each takes a known time alone, and runs slower while others compete:
-the DRAM's bandwidth is divided max-min fairly, so that no transfer gains by starting first.
+each memory's bandwidth is divided max-min fairly, so that no transfer gains by starting first.
+A shared SRAM's own DMA gets what the others leave.
 """
 
 import math
@@ -12,10 +13,13 @@ from typing import Any
 
 import simpy
 
+from tilespad.accel.isa.commands import Multicast
 from tilespad.accel.machine.unit import Alarm
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import OnChip, shared_memories
 
 _EPSILON_CYCLES = 1e-6
+_EPSILON_BYTES = 1e-18
 _FIRST: Any = 0  # as a SimPy priority: data moves before the commands of that cycle complete
 
 
@@ -25,9 +29,12 @@ class Flow(Alarm):
 
     core: int
     remaining_cycles: float  # if it were alone
-    bytes_per_cycle: float
+    bytes_per_cycle: float  # in the DRAM
     beats_per_cycle: float  # on its core's DMA port
     finished: Callable[[Any], None]  # told the cycle
+    shared: OnChip | None = None
+    shared_bytes_per_cycle: float = 0
+    yields: bool = False
     speed: float = 1.0
 
 
@@ -47,14 +54,16 @@ def can_contend(hardware: Hardware, interfaces: frozenset[str]) -> bool:
     return beats_per_cycle * beat_bytes > hardware.dram_bytes_per_cycle
 
 
-class SharedMemory:
-    """The arbiter. It wakes only when a flow starts or ends."""
+class Arbiter:
+    """It wakes only when a flow starts or ends."""
 
     def __init__(self, env: simpy.Environment, hardware: Hardware) -> None:
         self._env = env
         self._bytes_per_cycle = hardware.dram_bytes_per_cycle
         self._shared_ports = hardware.dma.port == "shared"
+        self._srams = shared_memories(hardware)
         self._flows: list[Flow] = []
+        self._gathering: dict[Multicast, list[tuple[Flow, int]]] = {}
         self._updated = 0.0
         self._is_updating = False
         self._alarm: Alarm | None = None
@@ -69,6 +78,16 @@ class SharedMemory:
             self._flows.append(flow)
         else:
             self._update(flow)
+
+    def join(self, multicast: Multicast, flow: Flow, first_beat: int) -> None:
+        """Start the flows that share one read together, once every core is ready for its own."""
+        gathered = self._gathering.setdefault(multicast, [])
+        gathered.append((flow, first_beat))
+        flow.shared_bytes_per_cycle /= multicast.cores
+        if len(gathered) == multicast.cores:
+            delay_cycles = max(0, max(cycle for _, cycle in gathered) - int(self._env.now))
+            for member, _ in self._gathering.pop(multicast):
+                self.add(member, delay_cycles)
 
     def _ring(self, alarm: simpy.Event) -> None:
         if alarm is self._alarm:
@@ -106,17 +125,35 @@ class SharedMemory:
     def _divide(self) -> float:
         """Set every flow's speed. Gives the time until the first one ends."""
         flows = self._flows
-        demand, soonest = 0.0, math.inf
         for flow in flows:
             flow.speed = 1.0
-            demand += flow.bytes_per_cycle
-            if flow.remaining_cycles < soonest:
-                soonest = flow.remaining_cycles
         if self._shared_ports:
             _share_ports(flows)
-        elif demand <= self._bytes_per_cycle:
-            return soonest
-        return _share_bandwidth(flows, self._bytes_per_cycle)
+        if self._srams:
+            self._share_memories()
+            return min([flow.remaining_cycles / flow.speed for flow in flows if flow.speed])
+        fair = _fair_share([f.bytes_per_cycle * f.speed for f in flows], self._bytes_per_cycle)
+        soonest = math.inf
+        for flow in flows:
+            if flow.bytes_per_cycle * flow.speed > fair:
+                flow.speed = fair / flow.bytes_per_cycle
+            if (cycles := flow.remaining_cycles / flow.speed) < soonest:
+                soonest = cycles
+        return soonest
+
+    def _share_memories(self) -> None:
+        """A flow that needs two memories runs at the pace of the one that slows it most."""
+        dram, srams = self._bytes_per_cycle, {m.name: float(m.bytes_per_cycle) for m in self._srams}
+        for yields in (False, True):
+            if not (flows := [flow for flow in self._flows if flow.yields == yields]):
+                continue
+            _share(flows, [flow.bytes_per_cycle for flow in flows], dram)
+            for name in srams:
+                users = [flow for flow in flows if flow.shared and flow.shared.name == name]
+                rates = [flow.shared_bytes_per_cycle for flow in users]
+                _share(users, rates, srams[name])
+                srams[name] -= sum(f.shared_bytes_per_cycle * f.speed for f in users)
+            dram -= sum(flow.bytes_per_cycle * flow.speed for flow in flows)
 
 
 def _share_ports(flows: list[Flow]) -> None:
@@ -129,23 +166,21 @@ def _share_ports(flows: list[Flow]) -> None:
                 one.speed = min(1, max(0.5, 1 - rival.beats_per_cycle) / one.beats_per_cycle)
 
 
-def _share_bandwidth(flows: list[Flow], left: float) -> float:
-    """Modest flows get all that they ask for, and the others equal shares of the rest.
-
-    Gives the time until the first flow ends.
-    """
-    demands = [flow.bytes_per_cycle * flow.speed for flow in flows]
-    fair, unserved = left, len(flows)
-    for demand in sorted(demands):
-        fair = left / unserved
-        if demand > fair:
-            break
+def _fair_share(demands: list[float], left: float) -> float:
+    """The most that any flow gets: modest ones all that they ask for, the others equal shares."""
+    if sum(demands) <= left:
+        return math.inf
+    demands.sort()
+    for unserved, demand in zip(range(len(demands), 0, -1), demands, strict=True):
+        if demand > left / unserved:
+            return left / unserved
         left -= demand
-        unserved -= 1
-    soonest = math.inf
-    for flow in flows:
-        if flow.bytes_per_cycle * flow.speed > fair:
-            flow.speed = fair / flow.bytes_per_cycle
-        if (cycles := flow.remaining_cycles / flow.speed) < soonest:
-            soonest = cycles
-    return soonest
+    return math.inf
+
+
+def _share(flows: list[Flow], full_rates: list[float], left: float) -> None:
+    rated = list(zip(flows, full_rates, strict=True))
+    fair = _fair_share([rate * flow.speed for flow, rate in rated], left * (left > _EPSILON_BYTES))
+    for flow, rate in rated:
+        if rate * flow.speed > fair:
+            flow.speed = fair / rate

@@ -1,30 +1,21 @@
 """The units that run kernels on scratchpad data, one kernel at a time."""
 
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from tilespad._support.errors import InvariantError
-from tilespad.accel.cost.matrix import matrix_cost
-from tilespad.accel.cost.vector import KernelCost, vector_cost
-from tilespad.accel.counters.meters import Slice
+from tilespad.accel.cost.kernels import kernel_cost
+from tilespad.accel.cost.vector import KernelCost
+from tilespad.accel.counters.meters import Slice, Tally
 from tilespad.accel.isa.commands import Compute, Kernel, MatrixKernel
 from tilespad.accel.isa.dtypes import Array
-from tilespad.accel.machine.unit import Retire, Run, Task
+from tilespad.accel.machine.unit import Run, Task
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.values.interpreter import interpreter_for
 from tilespad.accel.values.product import multiply
-from tilespad.accel.values.scratchpad import ScratchpadBytes
-
-UNITS = ("vector", "matrix")
-
-
-def kernel_cost(kernel: Kernel, hardware: Hardware) -> KernelCost:
-    """One run of any kernel."""
-    if isinstance(kernel, MatrixKernel):
-        return matrix_cost(kernel, hardware.matrix)
-    return vector_cost(kernel, hardware)
+from tilespad.accel.values.sram import Blocks
 
 
 class KernelCosts(dict[Kernel, KernelCost]):
@@ -39,73 +30,76 @@ class KernelCosts(dict[Kernel, KernelCost]):
 
 
 class ComputeUnit:
-    """A core's vector unit or its matrix unit."""
+    """A core's vector unit or its matrix unit, during one stage."""
 
-    def __init__(
-        self,
-        kind: str,
-        run: Run,
-        core: int,
-        costs: KernelCosts,
-        scratchpad: ScratchpadBytes | None,
-        retire: Retire,
-    ) -> None:
+    def __init__(self, kind: str, run: Run, core: int, costs: KernelCosts) -> None:
         self.kind = kind
+        self.name = f"core{core}.{kind}"
         self.latest: Task | None = None
-        self._name = f"core{core}.{kind}"
+        self.meter = run.meter(self.name)
         self._env = run.env
         self._priority: Any = 1 + core
-        self._measurement = run.measurement
-        self._meter = run.meter(self._name)
-        self._track = run.track(self._name)
+        self._slices = run.measurement.slices
+        self._track = run.track(self.name)
         self._costs = costs
-        self._scratchpad = scratchpad
-        self._retire = retire
-        self._runs: Counter[Kernel] = Counter()
+        self._runs: defaultdict[tuple[Any, ...], int] = defaultdict(int)  # by kernel and blocks
 
     def start(self, task: Task, now: int, cause: str) -> None:
         """Occupy the unit for the kernel's cycles."""
-        meter = self._meter
+        meter = self.meter
         meter.stall_cycles[cause] += now - meter.since
         task.started = now
         meter.since = now + (cycles := self._costs[task.command.kernel].cycles)
         self._env.schedule(task, self._priority, cycles)
 
     def finish(self, task: Task) -> None:
-        """Compute the results from the bytes that are in the scratchpad now."""
-        now = self._meter.since
-        self._runs[task.command.kernel] += 1
+        """Compute the results from the bytes that are in the SRAMs now."""
+        now, command, issuer = self.meter.since, task.command, task.issuer
+        self._runs[command.kernel, *command.reads, *command.writes] += 1
         self._track.add(task.started, now)
-        if self._scratchpad is not None:
-            _execute(task.command, self._scratchpad)
-        if self._measurement.slices is not None:
-            cost = self._costs[task.command.kernel]
+        if issuer.blocks is not None:
+            _execute(command, issuer.blocks)
+        if self._slices is not None:
+            cost = self._costs[command.kernel]
             busy = cost.cycles - cost.stall_cycles
-            slice_ = Slice(self._name, self.kind, task.tile, task.started, busy, now)
-            self._measurement.slices.append(slice_)
-        self._retire(task, now)
+            self._slices.append(
+                Slice(issuer.op, self.name, self.kind, task.tile, task.started, busy, now)
+            )
+        issuer.retire(task, now)
 
-    def close(self) -> None:
+    def close(self, tally: Tally) -> None:
         """Add up what the stage's kernels cost."""
-        for kernel, runs in self._runs.items():
+        for (kernel, *blocks), runs in self._runs.items():
             cost = self._costs[kernel]
-            self._meter.busy_cycles += runs * (cost.cycles - cost.stall_cycles)
-            self._meter.stall_cycles["scratchpad_bandwidth"] += runs * cost.stall_cycles
-            self._measurement.events["kernel_bytes"] += runs * cost.scratchpad_bytes
+            self.meter.busy_cycles += runs * (cost.cycles - cost.stall_cycles)
+            self.meter.stall_cycles["scratchpad_bandwidth"] += runs * cost.stall_cycles
+            tally.working[self.name] += runs * cost.cycles
+            memories = [block.buffer.memory for block in blocks]
+            for memory, size_bytes in zip(memories, cost.read_bytes, strict=False):
+                tally.read_bytes[memory] += runs * size_bytes
+            for memory, size in zip(memories[len(kernel.reads) :], cost.written_bytes, strict=True):
+                tally.written_bytes[memory] += runs * size
+            for moved in (tally.read_bytes, tally.written_bytes):
+                moved[memories[-1]] += runs * cost.spilled_bytes
             for operation, count in cost.operations.items():
-                self._measurement.operations[operation] += runs * count
+                tally.operations[operation] += runs * count
 
 
-def _execute(command: Compute, scratchpad: ScratchpadBytes) -> None:
-    kernel = command.kernel
-    operands = [scratchpad.walked(*pair) for pair in zip(command.reads, kernel.reads, strict=True)]
+def _execute(command: Compute, blocks: Blocks) -> None:
+    kernel, offsets = command.kernel, iter(command.offsets)
+    operands, targets = (
+        [
+            blocks.walked(block, view, next(offsets) if block.region else 0)
+            for block, view in zip(*pairs, strict=True)
+        ]
+        for pairs in ((command.reads, kernel.reads), (command.writes, kernel.writes))
+    )
     if isinstance(kernel, MatrixKernel):
         results = [multiply(kernel, operands, command.writes[0].dtype)]
     else:
         inputs: dict[int, Array] = dict(zip(kernel.program.inputs, operands, strict=True))
         results = interpreter_for(kernel.program)(inputs, kernel.shape, kernel.reduced)
-    for block, view, result in zip(command.writes, kernel.writes, results, strict=True):
-        target = scratchpad.walked(block, view)
+    for block, target, result in zip(command.writes, targets, results, strict=True):
         if result.dtype != target.dtype:
             raise InvariantError(f"{block.buffer.name} holds {block.dtype}, not {result.dtype}")
         np.copyto(target, result)

@@ -1,14 +1,17 @@
 """One core: it takes commands in order and starts each when the buffers it names allow."""
 
 from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 
 from tilespad._support.errors import InvariantError
-from tilespad.accel.isa.commands import Block, Compute, Load, Stage
-from tilespad.accel.machine.compute import UNITS, ComputeUnit, KernelCosts
-from tilespad.accel.machine.dma import DmaEngine, MemorySystem
+from tilespad.accel.cost.kernels import UNITS
+from tilespad.accel.isa.commands import Block, Compute, JobCommands, Load
+from tilespad.accel.isa.stages import CoreStage
+from tilespad.accel.machine.compute import ComputeUnit, KernelCosts
+from tilespad.accel.machine.dma import DmaEngine
+from tilespad.accel.machine.routes import Routes
 from tilespad.accel.machine.unit import Task, Unit, describe
-from tilespad.accel.values.scratchpad import ScratchpadBytes
+from tilespad.accel.values.sram import Blocks
 
 # Only a stream without loads gets this far ahead; the cap keeps its memory flat.
 _MOST_IN_FLIGHT = 1024
@@ -28,25 +31,28 @@ class _Contents:
 
 
 class Core:
-    """Runs its share of one stage. `done` fires when the last command has finished."""
+    """Runs its share of one stage, and calls `done` when the last command has finished."""
 
     def __init__(
         self,
         index: int,
-        system: MemorySystem,
+        stage: CoreStage,
+        routes: Routes,
+        dma: DmaEngine,
         costs: KernelCosts,
-        stage: Stage,
-        jobs: Iterable[int],
+        done: Callable[[], None],
     ) -> None:
-        run = system.run
-        scratchpad = None if system.tensors is None else ScratchpadBytes(stage.buffers)
-        self.done = run.env.event()
+        run = routes.run
+        self.op = stage.op
+        self.blocks = Blocks(routes.srams, index, stage.homes) if routes.srams else None
         self._index = index
         self._stage = stage
-        self._dma = DmaEngine(system, index, scratchpad, self._retire)
-        self._units = {
-            kind: ComputeUnit(kind, run, index, costs, scratchpad, self._retire) for kind in UNITS
-        }
+        self._routes = routes
+        self._dma = dma
+        self._units = {kind: ComputeUnit(kind, run, index, costs) for kind in UNITS}
+        self.meters = [dma.meter, *(unit.meter for unit in self._units.values())]
+        # A unit without work is listed too, and in this order, which settles ties.
+        routes.tally.working.update({dma.name: 0} | {u.name: 0 for u in self._units.values()})
         self._contents = {buffer: _Contents(buffer.size_bytes) for buffer in stage.buffers}
         for buffer in stage.resident:
             self._contents[buffer].written_bytes = buffer.size_bytes
@@ -54,17 +60,17 @@ class Core:
         self._latest: Task | None = None
         self._now = int(run.env.now)
         self._cause = "launch"
-        self._dispatcher = self._dispatch(jobs)
+        self._done = done
 
-    def start(self) -> None:
+    def start(self, jobs: Iterable[int], commands: JobCommands) -> None:
         """Issue the first commands."""
+        self._dispatcher = self._dispatch(jobs, commands)
         next(self._dispatcher)
 
     def dismantle(self) -> None:
         """The parts refer to each other, which would keep tensors until the next collection."""
         self._dispatcher.close()
-        parts = (self._dma.load, self._dma.store, *self._units.values(), self._dma, self)
-        for part in parts:
+        for part in (*self._units.values(), self):
             vars(part).clear()
 
     def blocked(self) -> str:
@@ -72,31 +78,38 @@ class Core:
         command = describe(self._latest.command) if self._latest else "its first command"
         return f"core {self._index} is blocked at {command}"
 
-    def _dispatch(self, jobs: Iterable[int]) -> Generator[None, None, None]:
+    def _dispatch(self, jobs: Iterable[int], commands: JobCommands) -> Generator[None, None, None]:
         """Issue commands, pausing at a load whose buffer is not free. Any completion resumes it."""
         stage, load, store = self._stage, self._dma.load, self._dma.store
-        commands = stage.commands()
+        loads, stores = self._routes.loads, self._routes.stores
         latest_store: Task | None = None
         unfinished: deque[Task] = deque()
         for job in jobs:
             last_kernel = None
             for command in commands(job):
                 if type(command) is Load:
-                    task = Task(load, command, job)
+                    task = Task(self, load, command, job)
+                    task.route = loads[command.region]
                     self._write(task, command.block)
                     if not stage.overlap:
                         _wait_for(task, latest_store)
                 elif type(command) is Compute:
                     unit = self._units[command.kernel.unit]
-                    task = last_kernel = Task(unit, command, job)
+                    task = last_kernel = Task(self, unit, command, job)
                     _wait_for(task, unit.latest)
                     unit.latest = task
+                    # A tensor in its home is guarded by the stages that this one waited for.
                     for block in command.reads:
-                        self._read(task, block)
+                        if block.region is None:
+                            self._read(task, block)
                     for block in command.writes:
-                        self._write(task, block)
+                        if block.region is None:
+                            self._write(task, block)
+                    if command.offsets:
+                        self._routes.use_in_place(command, self._index)
                 else:
-                    task = latest_store = Task(store, command, job)
+                    task = latest_store = Task(self, store, command, job)
+                    task.route = stores[command.region]  # type: ignore[union-attr]
                     self._read(task, command.block)  # type: ignore[union-attr]
                 self._latest = task
                 self._in_flight += 1
@@ -148,7 +161,8 @@ class Core:
         contents.writer = task
         contents.written_bytes = block.size_bytes
 
-    def _retire(self, task: Task, now: int) -> None:
+    def retire(self, task: Task, now: int) -> None:
+        """Start what waited for the task, and issue more."""
         self._in_flight -= 1
         self._now = now
         self._cause = cause = _CAUSES[task.unit.kind]
@@ -163,10 +177,9 @@ class Core:
         for buffer, contents in self._contents.items():
             if contents.writer and not contents.readers and buffer not in self._stage.resident:
                 raise InvariantError(f"what was last written to {buffer.name} is never used")
-        units: list[Unit] = [self._dma.load, self._dma.store, *self._units.values()]
-        for unit in units:
-            unit.close()
-        self.done.succeed()
+        for unit in self._units.values():
+            unit.close(self._routes.tally)
+        self._done()
 
 
 def _wait_for(task: Task, other: Task | None) -> None:

@@ -1,149 +1,97 @@
-"""A core's DMA engine: a read and a write channel behind one queue for set-up and flushes."""
+"""A DMA engine: a read and a write channel behind one queue for set-up and flushes.
+
+Each core has one, and so has each shared SRAM.
+"""
 
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from tilespad._support.errors import InvariantError
 from tilespad.accel.cost.bursts import IDLE
-from tilespad.accel.cost.transfers import Transfer, byte_runs, transfers_for, whole_cycles
+from tilespad.accel.cost.transfers import Transfer, memory_delay_cycles
 from tilespad.accel.counters.meters import Slice
-from tilespad.accel.isa.commands import Region
-from tilespad.accel.isa.dtypes import BYTES
-from tilespad.accel.machine.arbiter import Flow, SharedMemory
-from tilespad.accel.machine.caches import CoherentPorts
+from tilespad.accel.machine.arbiter import Arbiter, Flow
 from tilespad.accel.machine.port import SharedPort
-from tilespad.accel.machine.unit import Retire, Run, Task, describe
-from tilespad.accel.values.scratchpad import ScratchpadBytes
-from tilespad.accel.values.tensors import Tensors, region_array
-
-
-class Route:
-    """One region's way between memory and the scratchpads, and how often it was taken."""
-
-    def __init__(self, system: "MemorySystem", region: Region, writing: bool) -> None:
-        reach = [(n - 1) * stride for n, stride in zip(region.shape, region.strides, strict=True)]
-        elements = system.tensor_elements[region.tensor]
-        if region.gather:
-            elements = elements // region.gather.rows * region.gather.picked
-        self.lowest_offset = -sum(step for step in reach if step < 0)
-        self.highest_offset = elements - 1 - sum(step for step in reach if step > 0)
-        self.coherent = region.interface != "dma"
-        self.uses = 0
-        self._known = system.transfers
-        self._writing = writing
-        self._runs = byte_runs(region)
-        self._element_bytes = BYTES[region.dtype]
-        # The host starts each packed tile on a boundary.
-        self.fixed: Transfer | None = (
-            self._known.get(writing, self._runs, 0) if region.packed else None
-        )
-
-    def transfer(self, offset: int) -> Transfer:
-        """The transfer of the tile at `offset`. Every tensor starts on a boundary."""
-        phase_bytes = offset * self._element_bytes % self._known.period_bytes
-        return self._known.get(self._writing, self._runs, phase_bytes)
-
-
-@dataclass
-class MemorySystem:
-    """What lies behind every core's DMA."""
-
-    run: Run
-    tensor_elements: Mapping[str, int]
-    tensors: Tensors | None
-    coherent: CoherentPorts
-    arbiter: SharedMemory | None
-    loads: dict[Region, Route] = field(default_factory=dict)
-    stores: dict[Region, Route] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.transfers = transfers_for(self.run.hardware)
+from tilespad.accel.machine.unit import Run, Task, describe
+from tilespad.accel.spec.memories import OnChip
 
 
 class DmaEngine:
-    """The two channels and what they share."""
+    """The two channels and what they share. `number` is a core's, or past them all."""
 
     def __init__(
-        self, system: MemorySystem, core: int, scratchpad: ScratchpadBytes | None, retire: Retire
+        self, run: Run, number: int, arbiter: Arbiter | None, fills: OnChip | None = None
     ) -> None:
-        self.name = f"core{core}.dma"
-        self.meter = system.run.meter(self.name)
+        self.owner = f"sram.{fills.name}" if fills else f"core{number}"
+        self.name = f"{self.owner}.dma"
+        self.meter = run.meter(self.name)
+        self.number = number
+        self.arbiter = arbiter
+        self.fills = fills
+        self.users = 0  # stages
         self.queue_free = 0
-        run = system.run
-        is_exact = run.hardware.dma.port == "shared" and system.arbiter is None
+        is_exact = run.hardware.dma.port == "shared" and arbiter is None
         self.shared_port = SharedPort(run.env, run.hardware) if is_exact else None
-        self.load = DmaChannel("load", self, system, core, scratchpad, retire)
-        self.store = DmaChannel("store", self, system, core, scratchpad, retire)
+        self.load, self.store = DmaChannel("load", self, run), DmaChannel("store", self, run)
+
+    def dismantle(self) -> None:
+        """The parts refer to each other, which would keep tensors until the next collection."""
+        for part in (self.load, self.store, self):
+            vars(part).clear()
 
 
 class DmaChannel:
     """One direction. Transfers overlap in it, but move their data in the order they start."""
 
-    def __init__(
-        self,
-        kind: str,
-        engine: DmaEngine,
-        system: MemorySystem,
-        core: int,
-        scratchpad: ScratchpadBytes | None,
-        retire: Retire,
-    ) -> None:
-        run = system.run
+    def __init__(self, kind: str, engine: DmaEngine, run: Run) -> None:
         self.kind = kind
+        self.in_hand = 0
+        self.after_each: Callable[[int], None] | None = None  # told the cycle
         self._writing = kind == "store"
         self._engine = engine
         self._meter = engine.meter
-        self._system = system
-        self._routes = system.stores if self._writing else system.loads
-        self._core = core
-        self._priority: Any = 1 + core
-        self._scratchpad = scratchpad
-        self._retire = retire
+        self._arbiter = engine.arbiter
+        self._core = engine.number
+        self._priority: Any = 1 + engine.number
         self._env: Any = run.env
-        self._hardware = run.hardware
         self._setup_cycles = run.hardware.dma.setup_cycles
         self._dram_bytes_per_cycle = run.hardware.dram_bytes_per_cycle
-        self._measurement = run.measurement
-        self._track = run.track(f"core{core}.{kind}")
+        self._slices = run.measurement.slices
+        self._track = run.track(f"{engine.owner}.{kind}")
         self._state = IDLE
         self._clock = 0  # of the latest address, which `_state` counts from
         self._data_end = 0
         self._done = 0
         self._waiting: deque[tuple[Task, Transfer, int]] = deque()
-        self._flush_cycles = self._dram_bytes = 0
 
     def start(self, task: Task, now: int, cause: str) -> None:
         """Queue for set-up and flushes, then for the channel."""
-        command, meter = task.command, self._meter
-        route = self._routes.get(command.region)
-        if route is None:
-            route = self._routes[command.region] = Route(
-                self._system, command.region, self._writing
-            )
+        command, route, meter = task.command, task.route, self._meter
         if not route.lowest_offset <= command.offset <= route.highest_offset:
             raise InvariantError(f"the {describe(command)} reaches outside that tensor")
-        route.uses += 1
+        route.uses[command.block] += 1
+        self.in_hand += 1
         if not meter.active:
             meter.stall_cycles[cause] += now - meter.since
             meter.since = now
         meter.active += 1
         task.started = offered = now
-        task.route = route
-        transfer = route.fixed or route.transfer(command.offset)
+        if route.homes:
+            transfer = route.by_way_of_home(task, self._core)
+        else:
+            transfer = route.fixed or route.from_dram(command.offset)
+            task.dram_bytes = transfer.dram_bytes
         if not route.coherent:
             engine = self._engine
             offered = (now if now > engine.queue_free else engine.queue_free) + self._setup_cycles
             engine.queue_free = offered + transfer.flush_cycles
-            self._flush_cycles += transfer.flush_cycles
+            route.flush_cycles += transfer.flush_cycles
         if self._engine.shared_port is not None:
-            self._dram_bytes += transfer.dram_bytes
-            task.dram_bytes = transfer.dram_bytes
             on_done = partial(self._finish_at, task)
             self._engine.shared_port.offer(self._writing, offered, transfer.descriptors(), on_done)
-        elif self._system.arbiter is None:
+        elif self._arbiter is None:
             self._time_alone(task, transfer, offered)
             self._env.schedule(task, self._priority, self._done - now)
         else:
@@ -170,24 +118,27 @@ class DmaChannel:
             self._done = clock + timing.done
             self._clock = clock + timing.latest_address
             self._state = timing.state
-            task.dram_bytes = transfer.dram_bytes
         if first_beat < previous_end:  # behind a transfer on another interface
             self._postpone(previous_end - first_beat)
             first_beat = previous_end
-        dram_end = first_beat + whole_cycles(task.dram_bytes / self._dram_bytes_per_cycle)
-        if dram_end > self._data_end:
-            self._postpone(dram_end - self._data_end)
+        cycles = self._data_end - first_beat
+        late = memory_delay_cycles(cycles, task.dram_bytes, self._dram_bytes_per_cycle)
+        if task.shared:
+            rate = task.shared.bytes_per_cycle
+            late = max(late, memory_delay_cycles(cycles, task.shared_bytes, rate))
+        if late:
+            self._postpone(late)
         if self._done < previous_done:
             self._done = previous_done
-        self._dram_bytes += task.dram_bytes
         return first_beat, beats
 
     def _time_lines(self, task: Task, transfer: Transfer, offered: int) -> int:
         region = task.command.region
         tile = (region.tensor, task.command.offset, region.shape)
-        latency, stream, task.dram_bytes = self._system.coherent.time(
+        latency, stream, task.dram_bytes = task.route.coherent.time(
             region.interface, self._core, region.tensor, tile, transfer.lines, self._writing
         )
+        task.route.cached_bytes += max(0, region.size_bytes - task.dram_bytes)
         first_beat = max(offered + latency, self._data_end)
         self._data_end = self._done = first_beat + stream
         return first_beat
@@ -202,8 +153,14 @@ class DmaChannel:
         first_beat, beats = self._time_alone(task, transfer, offered)
         cycles = self._data_end - first_beat
         flow = Flow(self._core, cycles, task.dram_bytes / cycles, beats / cycles, self._streamed)
-        assert self._system.arbiter
-        self._system.arbiter.add(flow, first_beat - now)
+        assert self._arbiter
+        if task.shared:
+            flow.shared, flow.shared_bytes_per_cycle = task.shared, task.shared_bytes / cycles
+            flow.yields = self._engine.fills is not None
+            if not self._writing and task.command.multicast:
+                self._arbiter.join(task.command.multicast, flow, first_beat)
+                return
+        self._arbiter.add(flow, first_beat - now)
 
     def _streamed(self, now: int) -> None:
         task = self._waiting.popleft()[0]
@@ -216,7 +173,7 @@ class DmaChannel:
 
     def finish(self, task: Task) -> None:
         """Move the bytes, and charge the engine's time since the last transfer ended."""
-        meter, now = self._meter, self._env.now
+        meter, now, route, issuer = self._meter, self._env.now, task.route, task.issuer
         busy = now - meter.since
         if task.lost_cycles and busy:
             # The engine stalled for the share of its time at the head of the channel that it lost.
@@ -225,27 +182,18 @@ class DmaChannel:
             meter.stall_cycles["memory_contention"] += lost
             busy -= lost
         meter.busy_cycles += busy
-        if self._measurement.slices is not None:
+        route.working[self._engine.name] += busy
+        route.dram_bytes += task.dram_bytes
+        if self._slices is not None:
+            what = (issuer.op, self._engine.name, self.kind, task.tile)
             moved = (task.command.region.size_bytes, task.dram_bytes)
-            slice_ = Slice(self._engine.name, self.kind, task.tile, meter.since, busy, now, *moved)
-            self._measurement.slices.append(slice_)
+            self._slices.append(Slice(*what, meter.since, busy, now, *moved))
         meter.since = now
         meter.active -= 1
+        self.in_hand -= 1
         self._track.add(task.started, now)
-        if self._scratchpad is not None:
-            self._copy(task, self._scratchpad)
-        self._retire(task, now)
-
-    def _copy(self, task: Task, scratchpad: ScratchpadBytes) -> None:
-        assert self._system.tensors is not None
-        command = task.command
-        in_memory = region_array(self._system.tensors, command.region, command.offset)
-        if self._writing:
-            in_memory[...] = scratchpad.array(command.block)
-        else:
-            scratchpad.array(command.block)[...] = in_memory
-
-    def close(self) -> None:
-        """Add up the stage's counters."""
-        self._measurement.events["flush_cycles"] += self._flush_cycles
-        self._measurement.events["dram_bytes"] += self._dram_bytes
+        if issuer.blocks is not None:
+            route.copy(task, issuer.blocks)
+        issuer.retire(task, now)
+        if self.after_each:
+            self.after_each(now)

@@ -1,202 +1,273 @@
-"""The SimPy machine: the host takes one operator through its three phases."""
+"""The SimPy machine: it starts each stage of a segment once those that it waits for have ended."""
 
-import itertools
-import math
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol
 
 import numpy as np
 import simpy
 
 from tilespad._support.errors import InvariantError
-from tilespad.accel.cost.host import host_time
-from tilespad.accel.counters.meters import Measurement, Meter, Slice
-from tilespad.accel.isa.commands import HostWork, Launch, Stage
-from tilespad.accel.machine.arbiter import SharedMemory, can_contend
+from tilespad.accel.cost.fetch import piece_bytes
+from tilespad.accel.counters.meters import Measurement, Tally
+from tilespad.accel.isa.dtypes import Array
+from tilespad.accel.isa.stages import CoreStage, Fetch, Home, HostStage, Segment, Stage
+from tilespad.accel.machine.arbiter import Arbiter, can_contend
 from tilespad.accel.machine.caches import CoherentPorts
+from tilespad.accel.machine.checks import check_bandwidth, close_books
+from tilespad.accel.machine.clock import Clock
 from tilespad.accel.machine.compute import KernelCosts
 from tilespad.accel.machine.core import Core
-from tilespad.accel.machine.dma import MemorySystem
-from tilespad.accel.machine.unit import Run
+from tilespad.accel.machine.dealing import deal
+from tilespad.accel.machine.dma import DmaEngine
+from tilespad.accel.machine.fetcher import Fetcher
+from tilespad.accel.machine.host import Host
+from tilespad.accel.machine.ledger import Ledger
+from tilespad.accel.machine.routes import Routes
+from tilespad.accel.machine.unit import Alarm, Run
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.values.scratchpad import check_buffers
-from tilespad.accel.values.tensors import Tensors, with_padded_rows
+from tilespad.accel.spec.memories import OnChip, filling, memories_of
+from tilespad.accel.values.tensors import Tensors
 
-Process = Generator[simpy.Event, None, None]
 _JOBS_BETWEEN_REPORTS = 32
+_AFTER_COMMANDS: Any = 2**29  # as a SimPy priority
+
+
+class Dram(Protocol):
+    """The values behind a run."""
+
+    def tensors_of(self, stage: Stage) -> Tensors:
+        """The DRAM's arrays for the tensors that a stage is about to move."""
+
+    def wrote_on_chip(self, tensor: str, first: int, elements: Array) -> None:
+        """What a stage left in a home, which the DRAM never sees."""
+
+    def finish(self, op: int) -> None:
+        """The op's last stage has ended."""
 
 
 def simulate(
     hardware: Hardware,
-    launch: Launch,
-    tensors: Tensors | None = None,
+    segment: Segment,
+    dram: Dram | None = None,
     *,
-    l2_hit_shares: Mapping[str, float] | None = None,
     trace: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Measurement:
-    """Run one operator. Without `tensors` no bytes move, and the cycles are the same.
-
-    `l2_hit_shares` is the share of each tensor that the L2 serves on first touch.
-    """
-    run = Run(simpy.Environment(), hardware, Measurement(slices=[] if trace else None))
-    machine = _Machine(run, launch, tensors, l2_hit_shares or {}, progress)
-    host = run.env.process(machine.operator())
+    """Run a segment. Without `dram` no bytes move, and the cycles are the same."""
+    measurement = Measurement([Tally() for _ in range(segment.ops)], slices=[] if trace else None)
+    machine = _Machine(Run(simpy.Environment(), hardware, measurement), segment, dram, progress)
     with np.errstate(all="ignore"):
-        run.env.run()
-    if not host.processed:  # SimPy returns silently from a deadlock
-        stuck = [core.blocked() for core in machine.cores if not core.done.triggered]
-        raise InvariantError("deadlock: " + "; ".join(stuck))
-    _check_meters(run.measurement)
-    return run.measurement
+        machine.run()
+    return measurement
+
+
+@dataclass
+class _Running:
+    """A stage on the chip."""
+
+    routes: Routes
+    start: int
+    engines: list[DmaEngine] = field(default_factory=list)
+    issuers: list[Core | Fetcher] = field(default_factory=list)
+    finished: set[int] = field(default_factory=set)
 
 
 class _Machine:
     def __init__(
         self,
         run: Run,
-        launch: Launch,
-        tensors: Tensors | None,
-        l2_hit_shares: Mapping[str, float],
+        segment: Segment,
+        dram: Dram | None,
         progress: Callable[[float], None] | None,
     ) -> None:
-        self.cores: list[Core] = []
+        hardware, stages = run.hardware, segment.stages
         self._run = run
-        self._launch = launch
-        self._tensors = tensors
-        self._coherent = CoherentPorts(run.hardware, l2_hit_shares, run.measurement.events)
-        self._costs = KernelCosts(run.hardware)
-        self._host = run.measurement.meters["host"] = Meter()
+        self._stages = stages
+        self._dram = dram
         self._progress = progress
+        self._jobs = sum(stage.jobs for stage in stages if isinstance(stage, CoreStage))
         self._jobs_taken = 0
+        # Only the arbiter knows of homes, and of a host that copies while the cores run.
+        self._shares_memory = any(
+            segment.ops > 1 and stage.work.copied_bytes
+            if isinstance(stage, HostStage)
+            else stage.homes
+            for stage in stages
+        )
+        self._arbiter = Arbiter(run.env, hardware)
+        self._host = Host(run, self._arbiter if self._shares_memory else None)
+        self._clock = Clock(run)
+        self._ledger = Ledger(run, segment, values=dram is not None)
+        events = run.measurement.tallies[0].events
+        self._coherent = CoherentPorts(hardware, segment.l2_hit_shares, events)
+        self._engines: dict[int, DmaEngine] = {}
+        self._running: dict[Stage, _Running] = {}
+        self._fetched: defaultdict[int, Tally] = defaultdict(Tally)
+        self._stages_left = Counter(stage.op for stage in stages)
+        self._waits = [len(stage.waits) for stage in stages]
+        self._followers: defaultdict[Stage, list[int]] = defaultdict(list)
+        for position, stage in enumerate(stages):
+            for earlier in stage.waits:
+                self._followers[earlier].append(position)
+        self._ready = [(n, "idle") for n, waits in enumerate(self._waits) if not waits]
 
-    def operator(self) -> Process:
-        env, launch, measurement = self._run.env, self._launch, self._run.measurement
-        staged = self._staged()
-        yield from self._work("tensor_prep", launch.prep)
-        measurement.prep_cycles = start = int(env.now)
+    def run(self) -> None:
+        self._start_ready()
+        self._run.env.run()
+        if self._stages_left.total():  # SimPy returns silently from a deadlock
+            stuck = [
+                issuer.blocked()
+                for running in self._running.values()
+                for number, issuer in enumerate(running.issuers)
+                if number not in running.finished
+            ]
+            raise InvariantError("deadlock: " + ("; ".join(stuck) or "stages wait in a circle"))
+        measurement = self._run.measurement
+        measurement.times = [self._clock.times_of(op) for op in range(len(measurement.tallies))]
+        close_books(self._run, self._fetched, self._clock.now)
 
-        yield from self._work("compute", launch.on_host)
-        if launch.stages:
-            cycles = self._run.hardware.host.launch_cycles
-            measurement.events["launch_cycles"] += cycles
-            yield from self._occupy_host("launch", cycles, 0, cycles)
-        launched = int(env.now)
-        for stage in launch.stages:
-            yield from self._stage(stage, staged)
-        end = int(env.now)
-        measurement.compute_cycles = end - start
-        self._host.stall_cycles["waiting_for_cores"] += end - launched
-        for name, meter in measurement.meters.items():
-            if name != "host":
-                meter.idle_until(end, "idle")
-        memory = self._run.meter("memory")
-        dram_cycles = measurement.events["dram_bytes"] / self._run.hardware.dram_bytes_per_cycle
-        memory.busy_cycles = math.ceil(dram_cycles - 1e-6)
-        memory.stall_cycles["idle"] = measurement.compute_cycles - memory.busy_cycles
+    def _start_ready(self) -> None:
+        while self._ready:
+            position, cause = heapq.heappop(self._ready)
+            stage = self._stages[position]
+            if not isinstance(stage, HostStage):
+                self._start_on_chip(stage, cause)
+            elif not self._host.offer(position, stage):
+                self._clock.enter(stage)
+                self._end(stage)
+        if taken := self._host.take(self._end_soon):
+            self._clock.enter(taken)
 
-        yield from self._work("finalization", launch.finalization)
-        measurement.finalization_cycles = int(env.now) - end
-        self._unstage(staged)
+    def _end_soon(self, stage: Stage) -> None:
+        """After all else in this cycle, so that no unit is dismantled in mid-step."""
 
-    def _work(self, phase: str, work: HostWork) -> Process:
-        self._run.measurement.events["host_dram_bytes"] += 2 * work.copied_bytes
-        yield from self._occupy_host(phase, *host_time(work, self._run.hardware))
+        def end(_: simpy.Event) -> None:
+            self._end(stage)
+            self._start_ready()
 
-    def _occupy_host(
-        self, kind: str, cycles: int, stall_cycles: int, thread_cycles: int
-    ) -> Process:
-        if not cycles:
-            return
-        measurement, start = self._run.measurement, int(self._run.env.now)
-        yield self._run.env.timeout(cycles)
-        self._host.busy_cycles += cycles - stall_cycles
-        self._host.stall_cycles["memory_bandwidth"] += stall_cycles
-        measurement.events["host_thread_cycles"] += thread_cycles
-        self._run.track(f"host.{kind}").add(start, start + cycles)
-        if measurement.slices is not None:
-            measurement.slices.append(
-                Slice("host", kind, 0, start, cycles - stall_cycles, start + cycles)
-            )
+        self._run.env.schedule(Alarm(end), _AFTER_COMMANDS, 0)
 
-    def _stage(self, stage: Stage, tensors: Tensors | None) -> Process:
-        run, measurement = self._run, self._run.measurement
-        check_buffers(stage.buffers, run.hardware.scratchpad)
-        held_bytes = sum(buffer.size_bytes for buffer in stage.buffers)
-        measurement.scratchpad_peak_bytes = max(measurement.scratchpad_peak_bytes, held_bytes)
-        contended = can_contend(run.hardware, stage.interfaces)
-        arbiter = SharedMemory(run.env, run.hardware) if contended else None
-        system = MemorySystem(run, self._launch.tensor_elements, tensors, self._coherent, arbiter)
-        self.cores = [
-            Core(index, system, self._costs, stage, self._reported(jobs))
-            for index, jobs in enumerate(deal(stage, run.hardware.cores))
-        ]
-        for name, meter in measurement.meters.items():
-            if name != "host":
-                meter.idle_until(
-                    int(run.env.now), "launch" if stage is self._launch.stages[0] else "idle"
-                )
-        for core in self.cores:
-            core.start()
-        yield run.env.all_of([core.done for core in self.cores])
-        while self.cores:
-            self.cores.pop().dismantle()
+    def _end(self, stage: Stage) -> None:
+        self._clock.leave(stage)
+        if isinstance(stage, HostStage):
+            cause = "launch" if stage.kind == "launch" else "waiting_for_host"
+            cause = cause if any(stage.work) else "idle"
+        else:
+            cause = "waiting_for_fetch" if isinstance(stage, Fetch) else "idle"
+            self._end_on_chip(stage)
+        self._stages_left[stage.op] -= 1
+        if self._dram and not self._stages_left[stage.op]:
+            self._dram.finish(stage.op)
+        for position in self._followers.pop(stage, ()):
+            self._waits[position] -= 1
+            if not self._waits[position]:
+                heapq.heappush(self._ready, (position, cause))
 
-        for event, routes in (("read_bytes", system.loads), ("written_bytes", system.stores)):
-            measurement.events[event] += sum(
-                r.size_bytes * route.uses for r, route in routes.items()
-            )
-        stored = sum(math.prod(r.shape) * route.uses for r, route in system.stores.items())
-        if stored != stage.stored_elements:
+    def _start_on_chip(self, stage: Stage, cause: str) -> None:
+        self._clock.enter(stage)
+        self._ledger.enter(stage)
+        if isinstance(stage, CoreStage):
+            starts = self._cores(stage)
+        else:
+            starts, cause = self._fetchers(stage), "idle"
+        self._idle_until_now(self._running[stage], cause)
+        for start in starts:
+            start()
+
+    def _cores(self, stage: CoreStage) -> list[Callable[[], None]]:
+        hardware = self._run.hardware
+        running = self._open(stage, hardware, stage.tensor_elements, stage.homes)
+        is_contended = self._shares_memory or can_contend(hardware, stage.interfaces)
+        costs, starts = KernelCosts(hardware), list[Callable[[], None]]()
+        for index, (jobs, commands) in zip(stage.cores, deal(stage, hardware), strict=True):
+            dma, done = self._engage(stage, index, self._arbiter if is_contended else None)
+            running.issuers.append(core := Core(index, stage, running.routes, dma, costs, done))
+            starts.append(partial(core.start, self._reported(jobs), commands))
+        return starts
+
+    def _fetchers(self, stage: Stage) -> list[Callable[[], None]]:
+        hardware = self._run.hardware
+        by_core: defaultdict[int | None, list[tuple[str, Home]]] = defaultdict(list)
+        for name, homes in stage.homes.items():
+            for home in homes:
+                by_core[home.core].append((name, home))
+        memories = memories_of(hardware)
+        memory = memories[next(stage.homes_used())[0].buffer.memory]
+        ends = {name: max(home.end for home in homes) for name, homes in stage.homes.items()}
+        running = self._open(stage, filling(hardware, memory), ends, {})
+        starts: list[Callable[[], None]] = []
+        for core, parts in by_core.items():
+            number = hardware.cores + list(memories).index(memory.name) if core is None else core
+            dma, done = self._engage(stage, number, self._arbiter, memory if core is None else None)
+            size_bytes = piece_bytes(hardware, memory)
+            fetcher = Fetcher(stage.op, parts, size_bytes, running.routes, dma, done)
+            running.issuers.append(fetcher)
+            starts.append(partial(fetcher.start, self._clock.now))
+        return starts
+
+    def _open(self, stage: Stage, hardware: Hardware, elements: Any, homes: Any) -> _Running:
+        srams = self._ledger.srams
+        values = (self._dram.tensors_of(stage), srams) if self._dram and srams else None
+        routes = Routes(self._run, hardware, elements, homes, self._coherent, values)
+        running = self._running[stage] = _Running(routes, self._clock.now)
+        return running
+
+    def _engage(
+        self, stage: Stage, number: int, arbiter: Arbiter | None, fills: OnChip | None = None
+    ) -> tuple[DmaEngine, Callable[[], None]]:
+        """The DMA for the stage's next issuer, which a fetch may share, and how to say `done`."""
+        running = self._running[stage]
+        if number not in self._engines:
+            self._engines[number] = DmaEngine(self._run, number, arbiter, fills)
+        engine, position = self._engines[number], len(running.engines)
+        engine.users += 1
+        running.engines.append(engine)
+
+        def done() -> None:
+            running.finished.add(position)
+            if len(running.finished) == len(running.engines):
+                self._end_soon(stage)
+
+        return engine, done
+
+    def _end_on_chip(self, stage: Stage) -> None:
+        running = self._running.pop(stage)
+        tally, is_arbitrated = running.routes.tally, running.engines[0].arbiter is not None
+        stored = running.routes.close()
+        if isinstance(stage, CoreStage) and stored != stage.stored_elements:
             raise InvariantError(f"{stored} elements were stored, not {stage.stored_elements}")
+        if is_arbitrated:
+            check_bandwidth(tally.events, self._run.hardware, self._clock.now - running.start)
+        tallies = self._fetched if isinstance(stage, Fetch) else self._run.measurement.tallies
+        tallies[stage.op].add(tally)
+        if self._dram and self._ledger.srams:
+            for name in stage.writes:
+                for home in stage.homes.get(name, ()):
+                    self._dram.wrote_on_chip(name, home.first, self._ledger.srams.elements(home))
+        self._ledger.leave(stage)
+        self._idle_until_now(running, "idle")
+        for issuer, engine in zip(running.issuers, running.engines, strict=True):
+            issuer.dismantle()
+            engine.users -= 1
+            if not engine.users:
+                self._engines.pop(engine.number).dismantle()
+
+    def _idle_until_now(self, running: _Running, cause: str) -> None:
+        for issuer in running.issuers:
+            for meter in issuer.meters:
+                if not meter.active:
+                    meter.idle_until(self._clock.now, cause)
 
     def _reported(self, jobs: Iterable[int]) -> Iterable[int]:
         return jobs if self._progress is None else self._reporting(jobs, self._progress)
 
     def _reporting(self, jobs: Iterable[int], progress: Callable[[float], None]) -> Iterator[int]:
-        total = sum(stage.jobs for stage in self._launch.stages)
         for job in jobs:
             self._jobs_taken += 1
             if not self._jobs_taken % _JOBS_BETWEEN_REPORTS:
-                progress(self._jobs_taken / total)
+                progress(self._jobs_taken / self._jobs)
             yield job
-
-    def _staged(self) -> Tensors | None:
-        """The tensors as the cores see them. Other packed tiles need no copy to get their values."""
-        if self._tensors is None:
-            return None
-        padded = self._launch.padded_rows
-        return self._tensors | {
-            name: with_padded_rows(self._tensors[name], *padded[name]) for name in padded
-        }
-
-    def _unstage(self, staged: Tensors | None) -> None:
-        if self._tensors is not None and staged is not None:
-            for name in self._launch.outputs:
-                if name in self._launch.padded_rows:
-                    row, pitch = self._launch.padded_rows[name]
-                    self._tensors[name].reshape(-1, row)[:] = staged[name].reshape(-1, pitch)[
-                        :, :row
-                    ]
-
-
-def deal(stage: Stage, cores: int) -> list[Iterable[int]]:
-    """Each working core's jobs: a block of neighbours, or whichever is next when it is free."""
-    cores = min(cores, stage.jobs)
-    if not stage.first_free:
-        edges = [-(-core * stage.jobs // cores) for core in range(cores + 1)]
-        return [range(*pair) for pair in itertools.pairwise(edges)]
-    # At the start every core is free, so the first jobs go round in core order.
-    opening = min(stage.jobs, cores * stage.jobs_in_flight)
-    rest = iter(range(opening, stage.jobs))
-    return [itertools.chain(range(core, opening, cores), rest) for core in range(cores)]
-
-
-def _check_meters(measurement: Measurement) -> None:
-    for name, meter in measurement.meters.items():
-        period = measurement.total_cycles if name == "host" else measurement.compute_cycles
-        parts = [meter.busy_cycles, *meter.stall_cycles.values()]
-        if min(parts) < 0 or sum(parts) != period:
-            raise InvariantError(
-                f"{name} was busy for {meter.busy_cycles} cycles and stalled for "
-                f"{dict(meter.stall_cycles)}, out of {period}"
-            )

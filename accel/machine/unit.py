@@ -1,6 +1,6 @@
 """What the units of a core have in common: commands in flight, and the run they belong to."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -8,7 +8,10 @@ import simpy
 
 from tilespad.accel.counters.meters import Measurement, Meter, Track
 from tilespad.accel.isa.commands import Region
+from tilespad.accel.isa.stages import Home
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import OnChip
+from tilespad.accel.values.sram import Blocks
 
 
 class Alarm(simpy.Event):
@@ -30,12 +33,17 @@ class Task(Alarm):
     waits: int
     dependents: "list[Task]"
     started: int
+    issuer: "Issuer"
     route: Any
     lost_cycles = 0  # to other transfers
     dram_bytes = 0
+    homes: Sequence[Home] = ()  # where some or all of a transfer's tile lives
+    shared: OnChip | None = None
+    shared_bytes = 0
 
-    def __init__(self, unit: "Unit", command: Any, tile: int) -> None:
+    def __init__(self, issuer: "Issuer", unit: "Unit", command: Any, tile: int) -> None:
         self.callbacks = [unit.finish]
+        self.issuer = issuer
         self.unit = unit
         self.command = command
         self.tile = tile
@@ -46,8 +54,8 @@ class Task(Alarm):
 class Unit(Protocol):
     """Anything that executes commands.
 
-    The core calls `start` once a task's dependencies are met. The unit schedules the task as an
-    event, and its `finish` ends by handing the task back to the core.
+    An issuer calls `start` once a task's dependencies are met. The unit schedules the task as an
+    event, and its `finish` ends by handing the task back to the issuer.
     """
 
     kind: str
@@ -58,24 +66,30 @@ class Unit(Protocol):
     def finish(self, task: Any) -> None:
         """Apply the command's effect, and count it."""
 
-    def close(self) -> None:
-        """Add the stage's counters to the measurement."""
 
+class Issuer(Protocol):
+    """Takes one stage through its commands, on one executor."""
 
-Retire = Callable[[Task, int], None]
+    op: int
+    blocks: Blocks | None  # None in a run without values
+
+    def retire(self, task: Task, now: int) -> None:
+        """One of its commands is done."""
 
 
 @dataclass
 class Run:
-    """What all units share while one operator runs."""
+    """What all units share while a segment runs."""
 
     env: simpy.Environment
     hardware: Hardware
     measurement: Measurement
+    # Cycles so far outside the compute phase, which only the host's meter counts.
+    skipped_cycles: int = 0
 
     def meter(self, unit: str) -> Meter:
-        """The unit's meter, which starts with the compute phase."""
-        return self.measurement.meters.setdefault(unit, Meter(self.measurement.prep_cycles))
+        """The unit's meter."""
+        return self.measurement.meters.setdefault(unit, Meter(self.skipped_cycles))
 
     def track(self, lane: str) -> Track:
         """A lane of the timeline."""

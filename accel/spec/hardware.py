@@ -1,8 +1,20 @@
 """The hardware description. Values come from presets; docs/hardware.md explains each key."""
 
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, quoted
@@ -15,6 +27,8 @@ from tilespad._support.schema import (
     Rate,
     Table,
     lowered,
+    lowered_keys,
+    one_or_more,
     size_bytes,
 )
 from tilespad.accel.isa.dtypes import dtype_named
@@ -53,6 +67,11 @@ Gap = Annotated[
     Keyword,
 ]
 
+Role = Literal["weights", "inputs", "accumulators", "vectors"]
+ROLES: tuple[Role, ...] = get_args(Role)
+DRAM = "dram"  # its name among the memories
+REPLACED_BY_NAMED_SRAMS = ("count", "bytes")  # of the keys of [scratchpad]
+
 
 class Scratchpad(Table):
     """The scratchpads of one core."""
@@ -62,6 +81,50 @@ class Scratchpad(Table):
     alignment_elements: Count
     buffers: Annotated[Count, Field(le=limits.BUFFERS)]
     bytes_per_cycle: Bytes
+
+
+class Sram(Table):
+    """A named on-chip memory: one in each core, or one that all share."""
+
+    bytes: Bytes
+    holds: Annotated[tuple[Annotated[Role, Keyword], ...], BeforeValidator(one_or_more)] = ROLES
+    shared: bool = False
+    bytes_per_cycle: _LineBytes | None = None
+    latency_cycles: _Delay | None = None
+    multicast: bool | None = None
+    pj_per_byte: Amount | None = None
+    leakage_mw: Amount | None = None
+
+    @model_validator(mode="after")
+    def _every_key_has_an_effect(self) -> Self:
+        if not self.holds:
+            raise ValueError(
+                f"holds nothing; list some of {', '.join(ROLES)}, or leave `holds` out"
+            )
+        for key in () if self.shared else ("bytes_per_cycle", "latency_cycles", "multicast"):
+            if getattr(self, key) is not None:
+                raise ValueError(
+                    f"{key} is for a shared SRAM; add shared = true or remove it (a core's own "
+                    "SRAMs share scratchpad.bytes_per_cycle)"
+                )
+        return self
+
+
+def _named_srams(tables: Any) -> Any:
+    if not isinstance(tables, Mapping):
+        return tables
+    named = lowered_keys(tables)
+    if len(named) > limits.SRAMS:
+        raise ValueError(f"{len(named):,} SRAMs are past the limit of {limits.SRAMS}; name fewer")
+    for name, table in named.items():
+        if name in Sram.model_fields and not isinstance(table, Mapping):
+            raise ValueError(f"each SRAM has a name; write sram.NAME.{name}")
+        if name == DRAM or not re.fullmatch(r"[a-z0-9_-]{1,40}", str(name)):
+            raise ValueError(
+                f"{quoted(name)} cannot name an SRAM; use up to 40 letters, digits, - and _, "
+                f"other than {DRAM}"
+            )
+    return named
 
 
 class ByClass(Table):
@@ -198,7 +261,8 @@ class Hardware(Table):
 
     clock_mhz: Rate
     cores: Annotated[Count, Field(le=limits.CORES)]
-    scratchpad: Scratchpad
+    sram: Annotated[dict[str, Sram], BeforeValidator(_named_srams)] = Field(default_factory=dict)
+    scratchpad: Scratchpad  # after `sram`, which its validator reads
     vector: Vector
     matrix: Matrix
     dma: Dma
@@ -208,6 +272,53 @@ class Hardware(Table):
     cache: Cache
     host: Host
     energy: Energy
+
+    @field_validator("scratchpad", mode="before")
+    @classmethod
+    def _sized_by_named_srams(cls, table: Any, info: ValidationInfo) -> Any:
+        """One scratchpad of their total stands in, so that equal hardware compares equal."""
+        sizes = [sram.bytes for sram in info.data.get("sram", {}).values() if not sram.shared]
+        if not sizes or not isinstance(table, Mapping):
+            return table
+        return lowered_keys(table) | {"count": 1, "bytes": min(sum(sizes), 2**40)}
+
+    @field_serializer("scratchpad", mode="wrap")
+    def _without_replaced_keys(
+        self, scratchpad: Scratchpad, dump: SerializerFunctionWrapHandler
+    ) -> dict[str, Any]:
+        replaced = () if self.scratchpad_names else REPLACED_BY_NAMED_SRAMS
+        return {key: value for key, value in dump(scratchpad).items() if key not in replaced}
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        for name in self.sram.keys() & self.scratchpad_names:
+            raise ValueError(f"sram.{name}: a core's scratchpad has that name; choose another")
+        return self
+
+    # It keys the caches of costs, which would otherwise walk all its tables at every look-up.
+    @cached_property
+    def _identity(self) -> str:
+        return self.model_dump_json()
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hardware) and self._identity == other._identity
+
+    def model_copy(self, **options: Any) -> Self:
+        """A copy works out its own identity."""
+        copy = super().model_copy(**options)
+        vars(copy).pop("_identity", None)
+        return copy
+
+    @property
+    def scratchpad_names(self) -> list[str]:
+        """Of the `scratchpad.count` like ones; none if the cores' SRAMs are named."""
+        if not all(sram.shared for sram in self.sram.values()):
+            return []
+        count = self.scratchpad.count
+        return [f"scratchpad{n}" for n in range(count)] if count > 1 else ["scratchpad"]
 
     @property
     def dram_bytes_per_cycle(self) -> float:

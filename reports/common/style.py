@@ -19,6 +19,7 @@ PHASE_COLOURS = {"tensor_prep": "#E69F00", "compute": "#0072B2", "finalization":
 WORK_COLOURS = {
     **PHASE_COLOURS,
     "launch": "#000000",
+    "fetch": "#117777",
     "load": "#56B4E9",
     "vector": "#D55E00",
     "matrix": "#6B4C9A",

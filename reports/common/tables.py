@@ -13,6 +13,7 @@ from tilespad.reports.common.wording import (
     size_text,
     speedup_text,
     spoken,
+    utilisation_text,
 )
 
 MOST_ROWS = 2000  # a browser is slow to sort many more
@@ -60,6 +61,12 @@ def phase_cells(cycles: Document, note: str = "") -> list[Cell]:
 def share_cell(part: int, whole: int) -> Cell:
     """A percentage."""
     return Cell(share_text(part, whole), part)
+
+
+def utilisation_cell(measured: Document) -> Cell:
+    """The matrix units', for a run or an op that has any."""
+    share = measured.get("matrix_utilisation")
+    return Cell(utilisation_text(share), share) if share else BLANK
 
 
 def size_cell(size_bytes: int) -> Cell:

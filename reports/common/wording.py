@@ -86,6 +86,11 @@ def share_text(part: float, whole: float) -> str:
     return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
+def utilisation_text(share: float) -> str:
+    """A percentage, with two digits even where a large chip is hardly used."""
+    return f"{100 * share:.2g}%" if 0.0001 <= share < 0.095 else share_text(share, 1)
+
+
 def shape_text(shape: Sequence[int]) -> str:
     """A shape, as on the command line."""
     return "x".join(map(str, shape)) or "scalar"

@@ -27,6 +27,8 @@ from tilespad.reports.comparison.matching import (
 )
 from tilespad.reports.run.phases import MOST_BARS, Bar, stacked_phases
 
+_ROW_NAME_WIDTH = 48
+
 
 def totals_figure(runs: Sequence[Run]) -> Figure:
     """In cycles if the runs share a clock, and otherwise in time."""
@@ -81,7 +83,7 @@ def speedups_figure(runs: Sequence[Run]) -> Figure:
     axes.set_xscale("log")
     low, high = min(ratios) / 1.15, max(ratios) * 1.15
     axes.set_xlim(low, high)
-    name_rows(axes, [label(match.name, 48) for match in matches])
+    name_rows(axes, list(map(_row_name, matches)))
     tidy(axes, "", "speed-up (A's time / this run's time, log scale)")
     decades = math.log10(high / low)
     steps = (
@@ -92,6 +94,14 @@ def speedups_figure(runs: Sequence[Run]) -> Figure:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}\u00d7"))
     legend_below(figure, entries)
     return figure
+
+
+def _row_name(match: Match) -> str:
+    """A long group goes by its first op, which cutting the name short would lose."""
+    if len(match.name) <= _ROW_NAME_WIDTH or len(match.keys) == 1:
+        return label(match.name, _ROW_NAME_WIDTH)
+    first = match._replace(keys=match.keys[:1])
+    return f"{label(first.name)} + {len(match.keys) - 1} more"
 
 
 def _name(run: Run) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tilespad.reports.common.tables import (
+    BLANK,
     MOST_ROWS,
     PHASE_HEADERS,
     Cell,
@@ -11,6 +12,7 @@ from tilespad.reports.common.tables import (
     energy_cell,
     size_cell,
     speedup_cell,
+    utilisation_cell,
 )
 from tilespad.reports.common.wording import PHASES, micro, spoken, time_text
 from tilespad.reports.comparison.matching import (
@@ -21,6 +23,10 @@ from tilespad.reports.comparison.matching import (
     op_speedup,
     speedup,
 )
+from tilespad.reports.run.intervals import can_overlap, is_hidden, running_cycles
+from tilespad.reports.run.memories import dram_traffic_bytes
+
+_NOTABLY_LONGER = 1.05
 
 
 def comparison_tables(runs: Sequence[Run]) -> dict[str, Table]:
@@ -48,6 +54,11 @@ def comparison_notes(runs: Sequence[Run]) -> list[str]:
     clocks = [run.result["hardware"]["clock_mhz"] for run in runs]
     if len(set(clocks)) > 1:
         notes.append("The clocks differ, so speed-ups are ratios of time and not of cycles.")
+    if overlapping := [run.letter for run in runs if can_overlap(run.result)]:
+        notes.append(
+            f"Ops may overlap in {', '.join(overlapping)}. Each is compared by the cycles that it "
+            "owns, so one that runs behind others gains more than its own speed explains."
+        )
     letters: dict[str, list[str]] = {}
     for run in runs:
         for note in run.result.get("notes", ()):
@@ -60,8 +71,10 @@ def _name(run: Run) -> str:
 
 
 def _runs(runs: Sequence[Run]) -> Table:
+    multiplies = any(run.result.get("matrix_utilisation") for run in runs)
     rows = []
     for index, run in enumerate(runs):
+        dram_bytes = dram_traffic_bytes(run.result)
         result, total = run.result, run.result["cycles"]["total"]
         rows.append(
             [
@@ -71,11 +84,14 @@ def _runs(runs: Sequence[Run]) -> Table:
                 Cell(micro(time_text(result["time_seconds"])), result["time_seconds"]),
                 energy_cell(result["energy_pj"]["total"]),
                 size_cell(result["traffic_bytes"]["read"] + result["traffic_bytes"]["written"]),
+                BLANK if dram_bytes is None else size_cell(dram_bytes),
                 size_cell(result["scratchpad_peak_bytes"]),
+                *[utilisation_cell(result)] * multiplies,
                 Cell(result["bottleneck"]),
             ]
         )
-    headers = ["run", "speed-up", "cycles", "time", "energy", "moved", "scratchpad peak"]
+    headers = ["run", "speed-up", "cycles", "time", "energy", "moved", "DRAM traffic"]
+    headers += ["scratchpad peak", *["matrix use"] * multiplies]
     return Table([*headers, "bottleneck"], rows)
 
 
@@ -96,7 +112,11 @@ def _ops(runs: Sequence[Run]) -> Table:
     if len(matches) > MOST_ROWS:
         caption = f"The {MOST_ROWS:,} costliest of {len(matches):,} rows."
         matches.sort(key=lambda match: -max(match.cycles(n)["total"] for n in range(len(runs))))
-    phases = PHASES if len(runs) == 2 else ()  # more runs leave no room for them
+    phases = [
+        phase
+        for phase in (PHASES if len(runs) == 2 else ())  # more runs leave no room for them
+        if all(run.result["cycles"][phase] for run in runs)
+    ]
     headers = ["op", "type", "A cycles"]
     for run in runs[1:]:
         headers += [f"{run.letter} cycles", f"{run.letter} speed-up"]
@@ -119,5 +139,8 @@ def _cycles_cell(match: Match, run: int) -> Cell:
         return Cell("absent")
     marks = [op["placement"] for op in ops if op["placement"] != "accelerator"]
     marks += ["estimated" for op in ops if op.get("estimated")]
+    marks += ["hidden" for op in ops if is_hidden(op)]
+    ran, owned = sum(map(running_cycles, ops)), match.cycles(run)["total"]
+    marks += [f"ran for {ran:,}"] if ran > _NOTABLY_LONGER * owned else []
     marks += [] if match.is_whole(run) else ["some absent"]
-    return count_cell(match.cycles(run)["total"], ", ".join(dict.fromkeys(marks)))
+    return count_cell(owned, ", ".join(dict.fromkeys(marks)))

@@ -16,6 +16,7 @@ from tilespad.reports.common.style import (
     tidy,
 )
 from tilespad.reports.common.wording import PHASES, Document, counted, share_text, spoken, title_of
+from tilespad.reports.run.intervals import can_overlap, is_hidden, running_cycles
 from tilespad.reports.run.summary import by_operator
 
 MOST_BARS = 20
@@ -34,9 +35,10 @@ def phases_figure(result: Document) -> Figure:
     def end(op: Document) -> str:
         if total := op["cycles"]["total"]:
             return f"{total:,}" + (" (est.)" if op.get("estimated") else "")
-        return str(op["placement"])
+        return f"hidden (ran for {running_cycles(op):,})" if is_hidden(op) else str(op["placement"])
 
-    return stacked_phases(title, [(op_label(op), op["cycles"], end(op)) for op in ops])
+    bars = [(op_label(op), op["cycles"], end(op)) for op in ops]
+    return stacked_phases(title, bars, _x_label(result))
 
 
 def types_figure(result: Document) -> Figure:
@@ -54,7 +56,13 @@ def types_figure(result: Document) -> Figure:
         )
         for total in totals[:MOST_BARS]
     ]
-    return stacked_phases(title, bars)
+    return stacked_phases(title, bars, _x_label(result))
+
+
+def _x_label(result: Document) -> str:
+    if can_overlap(result):
+        return "cycles owned (where ops overlap, a cycle goes to the earliest)"
+    return "time (cycles)"
 
 
 def stacked_phases(title: str, bars: Sequence[Bar], x_label: str = "time (cycles)") -> Figure:

@@ -19,6 +19,7 @@ from tilespad.reports.common.style import (
     tidy,
 )
 from tilespad.reports.common.wording import Document, counted, share_text, title_of
+from tilespad.reports.run.intervals import can_overlap, running_cycles
 
 _SERIES = len(SERIES_COLOURS)
 _OTHERS = "other types"
@@ -40,7 +41,8 @@ def roofline_ops(result: Document) -> dict[_Unit, list[Document]]:
     for op in result["ops"]:
         unit = _MATRIX if op["counters"]["multiply_adds"] else _VECTOR
         is_on_unit = op["placement"] == "accelerator" and op["counters"][unit.counter]
-        if is_on_unit and op["cycles"]["compute"] and result["peaks"][f"{unit.counter}_per_cycle"]:
+        has_roof = result["peaks"][f"{unit.counter}_per_cycle"]
+        if is_on_unit and has_roof and _working_cycles(result, op):
             found[unit].append(op)
     return {unit: ops for unit, ops in found.items() if ops}
 
@@ -51,7 +53,7 @@ def roofline_figure(result: Document) -> Figure:
     ops = [op for found in panels.values() for op in found]
     title = f"Roofline: {label(title_of(result), 60)}"
     whole = result["cycles"]["total"]
-    if left_out := sum(bool(op["cycles"]["total"]) for op in result["ops"]) - len(ops):
+    if left_out := sum(bool(running_cycles(op)) for op in result["ops"]) - len(ops):
         share = share_text(whole - sum(op["cycles"]["total"] for op in ops), whole)
         title += f"\nLeaves out {counted(left_out, 'op')} with no work on these units ({share} of the cycles)"
     name_of = _namer(ops)
@@ -67,9 +69,14 @@ def roofline_figure(result: Document) -> Figure:
     row = figure.subplots(1, len(panels), squeeze=False)[0]
     for axes, (unit, found) in zip(row, panels.items(), strict=True):
         series = {name: [op for op in found if name_of(op) == name] for name in names}
-        _draw(axes, result["peaks"], unit, series, styles)
+        _draw(axes, result, unit, series, styles)
     legend_below(figure, [(Line2D([], [], **style), name) for name, style in styles.items()])
     return figure
+
+
+def _working_cycles(result: Document, op: Document) -> int:
+    """All the time that it ran, less the host's copies where no other op can hide them."""
+    return running_cycles(op) if can_overlap(result) else int(op["cycles"]["compute"])
 
 
 def _namer(ops: list[Document]) -> Callable[[Document], str]:
@@ -85,17 +92,18 @@ def _namer(ops: list[Document]) -> Callable[[Document], str]:
 
 def _draw(
     axes: Axes,
-    peaks: Document,
+    result: Document,
     unit: _Unit,
     series: dict[str, list[Document]],
     styles: dict[str, dict[str, Any]],
 ) -> None:
+    peaks = result["peaks"]
     peak, bandwidth = float(peaks[f"{unit.counter}_per_cycle"]), peaks["dram_bytes_per_cycle"]
     ridge = peak / bandwidth
 
     def spot(op: Document) -> tuple[float, float]:
         work, moved = op["counters"][unit.counter], op["counters"]["dram_bytes"]
-        return work / moved if moved else float("inf"), work / op["cycles"]["compute"]
+        return work / moved if moved else float("inf"), work / _working_cycles(result, op)
 
     spots = {name: sorted(set(map(spot, ops))) for name, ops in series.items() if ops}
     xs, ys = zip(*(xy for found in spots.values() for xy in found), strict=True)
@@ -108,12 +116,15 @@ def _draw(
         shown = [(min(x, right), y) for x, y in found]
         axes.plot(*zip(*shown, strict=True), label=name, clip_on=False, zorder=3, **styles[name])
     x_label = f"{unit.work} per DRAM byte"
+    if any(y > 1.001 * x * bandwidth for x, y in zip(xs, ys, strict=True)) and can_overlap(result):
+        x_label += "\n(above the slope: weights fetched ahead)"
     if float("inf") in xs:
         x_label += "\n(on the right edge: no DRAM traffic)"
     tidy(axes, "", x_label)
     roofs = f"{unit.name}: {peak:,.0f} per cycle; DRAM: {bandwidth:,.4g} B per cycle"
     axes.set_title(roofs, loc="left", fontsize=9)
-    axes.set_ylabel(f"{unit.work} per compute cycle")
+    cycle = "cycle that the op runs" if can_overlap(result) else "compute cycle"
+    axes.set_ylabel(f"{unit.work} per {cycle}")
     axes.grid(axis="y", color="#dddddd", linewidth=0.6)
     for axis in (axes.xaxis, axes.yaxis):
         low, high = axis.get_view_interval()

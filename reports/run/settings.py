@@ -12,7 +12,8 @@ OpKey = tuple[str, int]  # an op's name, and how many before it have the same
 
 def settings_of(result: Document) -> dict[str, str]:
     """What a run was given, by dotted path. Of an op's own schedule, only what it overrides."""
-    shared = dict(_flattened("schedule", result["schedule"]))
+    planned = {"schedule.plan": "ops"}  # all that format 1 had, so it does not say
+    shared = planned | dict(_flattened("schedule", result["schedule"]))
     settings = {
         "workload": result["workload"],
         "tilespad version": result["program"]["version"],

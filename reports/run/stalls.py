@@ -17,13 +17,15 @@ from tilespad.reports.common.style import (
 from tilespad.reports.common.wording import Document, spoken, title_of
 from tilespad.reports.run.summary import unit_times
 
+_AWAITED = ("fetch", "load", "store", "vector", "matrix")
 # Waiting for something has the colour that the timeline gives to that thing.
 _COLOURS = {
     "busy": NEUTRAL_COLOUR,
     "scratchpad_bandwidth": "#F0E442",
     "memory_contention": "#8C6D31",
     "memory_bandwidth": "#C9B27C",
-    **{f"waiting_for_{k}": WORK_COLOURS[k] for k in ("load", "store", "vector", "matrix")},
+    **{f"waiting_for_{k}": WORK_COLOURS[k] for k in _AWAITED},
+    "waiting_for_host": WORK_COLOURS["tensor_prep"],
     "launch": WORK_COLOURS["launch"],
     "waiting_for_cores": "#BCC3CC",
     "idle": "#E8EAED",

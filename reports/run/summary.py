@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tilespad._support.structure import PLACEMENTS
 from tilespad.reports.common.wording import PHASES, Document
+from tilespad.reports.run.intervals import is_hidden
 
 _MOST_CORES_APART = 2
 
@@ -47,6 +48,11 @@ def judged_ops(result: Document) -> list[Document]:
     """The ops with an error of their own. A fused op repeats its group's."""
     own = ("accelerator", "host")
     return [op for op in result["ops"] if "accuracy" in op and op["placement"] in own]
+
+
+def bottleneck_text(op: Document) -> str:
+    """An op that owns no cycles holds nothing up."""
+    return str(op.get("bottleneck", "none: hidden" if is_hidden(op) else ""))
 
 
 def unit_times(result: Document) -> list[UnitTime]:

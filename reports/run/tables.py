@@ -13,10 +13,20 @@ from tilespad.reports.common.tables import (
     share_cell,
     size_cell,
     speedup_cell,
+    utilisation_cell,
 )
-from tilespad.reports.common.wording import Document, flags_text, shape_text, spoken
+from tilespad.reports.common.wording import Document, counted, flags_text, shape_text, spoken
+from tilespad.reports.run.intervals import can_overlap, running_cycles
+from tilespad.reports.run.memories import memories_of
 from tilespad.reports.run.settings import settings_of
-from tilespad.reports.run.summary import Total, by_operator, by_placement, judged_ops, unit_times
+from tilespad.reports.run.summary import (
+    Total,
+    bottleneck_text,
+    by_operator,
+    by_placement,
+    judged_ops,
+    unit_times,
+)
 
 _MOST_IN_ORDER = 20
 
@@ -29,6 +39,7 @@ def run_tables(result: Document) -> dict[str, Table]:
         "placements": _totals("placement", by_placement(result), result),
         "types": _totals("type", by_operator(result), result),
         "units": _units(result),
+        "memories": _memories(result),
         "ops": _ops(result),
         "settings": Table(["setting", "value"], settings),
     }
@@ -78,6 +89,27 @@ def _units(result: Document) -> Table:
     return Table(["unit", "busy", *map(spoken, causes)], rows)
 
 
+def _memories(result: Document) -> Table:
+    rows = [
+        [
+            Cell(memory.name),
+            Cell(memory.place),
+            *map(size_cell, (*memory.traffic_bytes, memory.peak_bytes)),
+            size_cell(memory.capacity_bytes) if memory.capacity_bytes else BLANK,
+        ]
+        for memory in memories_of(result)
+        if memory.traffic_bytes
+    ]
+    return Table(["memory", "where", "read", "written", "peak", "capacity"], rows)
+
+
+def _running_cells(op: Document) -> list[Cell]:
+    if not (cycles := running_cycles(op)):
+        return [BLANK, BLANK]
+    cores = counted(len(op["cores"]), "core") if "cores" in op else ""
+    return [count_cell(op["start_cycle"]), count_cell(cycles, cores)]
+
+
 def _ops(result: Document) -> Table:
     numbered, caption = list(enumerate(result["ops"], 1)), ""
     is_ranked = len(numbered) > _MOST_IN_ORDER  # a network often opens with hundreds of constants
@@ -86,25 +118,33 @@ def _ops(result: Document) -> Table:
     if len(numbered) > MOST_ROWS:
         caption = f"The {MOST_ROWS:,} costliest of {len(numbered):,} ops; the JSON has all."
     is_judged = bool(judged_ops(result))
-    headers = ["#", "name", "type", "placement", *PHASE_HEADERS, "share", "tiles", "bottleneck"]
-    headers += ["moved", "energy", *["max ULP", "max abs"] * is_judged]
+    overlaps, multiplies = can_overlap(result), bool(result.get("matrix_utilisation"))
+    # Host work that other ops hide leaves only compute, which the total then repeats.
+    has_phases = not overlaps or result["cycles"]["compute"] < result["cycles"]["total"]
+    total = "owned cycles" if overlaps else PHASE_HEADERS[-1]
+    headers = ["#", "name", "type", "placement", *PHASE_HEADERS[:-1] * has_phases, total, "share"]
+    headers += [*["start", "ran for"] * overlaps, "tiles", *["matrix use"] * multiplies]
+    headers += ["bottleneck", "moved", "energy", *["max ULP", "max abs"] * is_judged]
     rows = []
     for number, op in numbered[:MOST_ROWS]:
         tiles, moved = op["tiles"], op["traffic_bytes"]
         into = f"into {op['fused_into']}" if "fused_into" in op else ""
+        cycles = phase_cells(op["cycles"], "estimated" if op.get("estimated") else "")
         rows.append(
             [
                 count_cell(number),
                 Cell(op["name"]),
                 Cell(op["op"]),
                 Cell(op["placement"], note="; ".join(filter(None, (into, op.get("reason"))))),
-                *phase_cells(op["cycles"], "estimated" if op.get("estimated") else ""),
+                *(cycles if has_phases else cycles[-1:]),
                 share_cell(op["cycles"]["total"], result["cycles"]["total"]),
+                *(_running_cells(op) if overlaps else ()),
                 count_cell(tiles["count"], shape_text(tiles["shape"])) if tiles["count"] else BLANK,
-                Cell(op.get("bottleneck", "")),
+                *[utilisation_cell(op)] * multiplies,
+                Cell(bottleneck_text(op)),
                 size_cell(moved["read"] + moved["written"]),
                 energy_cell(op["energy_pj"]["total"]),
                 *(error_cells(op.get("accuracy")) if is_judged else ()),
             ]
         )
-    return Table(headers, rows, 1, caption, headers.index(PHASE_HEADERS[-1]) if is_ranked else None)
+    return Table(headers, rows, 1, caption, headers.index(total) if is_ranked else None)

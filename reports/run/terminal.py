@@ -18,8 +18,11 @@ from tilespad.reports.common.wording import (
     spoken,
     time_text,
     title_of,
+    utilisation_text,
 )
-from tilespad.reports.run.summary import by_operator, by_placement, judged_ops
+from tilespad.reports.run.intervals import can_overlap, running_cycles
+from tilespad.reports.run.memories import core_sram_bytes, memories_of
+from tilespad.reports.run.summary import bottleneck_text, by_operator, by_placement, judged_ops
 
 _MOST_OPS = 24
 _MOST_CORES = 2
@@ -28,7 +31,7 @@ _ODDITIES = {"new_nans": "new NaN", "new_infs": "new infinite", "lost_nonfinite"
 
 
 def print_result(console: Console, result: Document) -> None:
-    """The ops, the units, the totals, and the bottleneck last."""
+    """The ops, the units, the memories, the totals, and last the bottleneck and what to try."""
     cycles, hardware = result["cycles"], result["hardware"]
     say(
         console,
@@ -42,21 +45,31 @@ def print_result(console: Console, result: Document) -> None:
         ops = sorted(ops, key=lambda op: -op["cycles"]["total"])[: _MOST_OPS // 2]
         say(console)
         say(console, f"The {len(ops)} costliest of {len(result['ops']):,} ops:")
-    _print_ops(console, ops, result)
+    (_print_overlapping_ops if can_overlap(result) else _print_ops)(console, ops, result)
     _print_accuracy(console, judged_ops(result))
     _print_units(console, result)
+    _print_memories(console, result)
     say(console)
     traffic, energy = result["traffic_bytes"], dict(result["energy_pj"])
-    capacity = hardware["scratchpad"]["count"] * hardware["scratchpad"]["bytes"]
+    capacity = core_sram_bytes(result)
     say(
         console,
         f"Moved {size_text(traffic['read'])} in and {size_text(traffic['written'])} out; "
         f"scratchpad peak {size_text(result['scratchpad_peak_bytes'])} of {size_text(capacity)}.",
     )
+    if utilisation := result.get("matrix_utilisation"):
+        say(
+            console,
+            f"Matrix utilisation {utilisation_text(utilisation)}: "
+            f"{result['counters']['multiply_adds']:,} multiply-adds, "
+            f"at a peak of {result['peaks']['multiply_adds_per_cycle']:,.0f} a cycle.",
+        )
     _print_lines(console, result["counters"])
     total_pj = energy.pop("total")
     parts = [
-        f"{name} {share_text(pj, total_pj)}" for name, pj in Counter(energy).most_common() if pj
+        f"{spoken(name)} {share_text(pj, total_pj)}"
+        for name, pj in Counter(energy).most_common()
+        if pj
     ]
     say(console, f"Energy {energy_text(total_pj)}" + (f": {', '.join(parts)}." if parts else "."))
     _print_placements(console, result)
@@ -65,6 +78,8 @@ def print_result(console: Console, result: Document) -> None:
     for note in result.get("notes", ()):
         say(console, f"Note: {note}")
     say(console, result["bottleneck_reason"], "bold")
+    if "hint" in result:
+        say(console, f"Hint: {result['hint']}", "bold yellow")
     if "advice" in result:
         _print_advice(console, result["advice"])
 
@@ -125,21 +140,37 @@ def _print_placements(console: Console, result: Document) -> None:
         )
 
 
-def _print_ops(console: Console, ops: list[Document], result: Document) -> None:
-    def tiles(op: Document) -> str:
-        if op["placement"] != "accelerator":
-            return str(op["placement"]) + (" (estimated)" if op.get("estimated") else "")
+def _op_cells(op: Document) -> list[str]:
+    tiles = op["placement"] + (" (estimated)" if op.get("estimated") else "")
+    if op["placement"] == "accelerator":
         buffers = f", {op['tiles']['buffers']} buffer(s)" if "search" in op else ""
-        return f"{op['tiles']['count']:,} of {shape_text(op['tiles']['shape'])}{buffers}"
+        tiles = f"{op['tiles']['count']:,} of {shape_text(op['tiles']['shape'])}{buffers}"
+    return [shortened(op["name"], _NAME_WIDTH), op["op"], tiles]
 
-    rows = [
-        [shortened(op["name"], _NAME_WIDTH), op["op"], tiles(op), *_phase_cells(op["cycles"])]
-        for op in ops
-    ]
+
+def _print_ops(console: Console, ops: list[Document], result: Document) -> None:
+    rows = [[*_op_cells(op), *_phase_cells(op["cycles"])] for op in ops]
     footer = ["all ops", "", "", *_phase_cells(result["cycles"])]
     print_table(
         console, ["name", "op", "tiles", *PHASES, "total"], rows, left=(0, 1, 2), footer=footer
     )
+
+
+def _print_overlapping_ops(console: Console, ops: list[Document], result: Document) -> None:
+    def timing(op: Document) -> list[str]:
+        owned = f"{op['cycles']['total']:,}"
+        if not (ran := running_cycles(op)):
+            return ["", "", owned, ""]
+        return [f"{op['start_cycle']:,}", f"{ran:,}", owned, bottleneck_text(op)]
+
+    cycles = result["cycles"]
+    headers = ["name", "op", "tiles", "start", "ran for", "owns", "bottleneck"]
+    rows = [[*_op_cells(op), *timing(op)] for op in ops]
+    footer = ["all ops", "", "", "", "", f"{cycles['total']:,}", ""]
+    print_table(console, headers, rows, left=(0, 1, 2, 6), footer=footer)
+    say(console, "Where ops overlap, the earliest owns the cycle.")
+    if cycles["compute"] < cycles["total"]:
+        say(console, f"By phase: {', '.join(f'{phase} {cycles[phase]:,}' for phase in PHASES)}.")
 
 
 def _print_accuracy(console: Console, judged: list[Document]) -> None:
@@ -194,6 +225,22 @@ def _print_units(console: Console, result: Document) -> None:
         print_table(console, ["unit", "busy cycles", "busy", "main stalls"], rows, left=(0, 3))
     if len(rows) < len(units):
         say(console, f"({len(units) - len(rows)} more units of other cores are in --json.)")
+
+
+def _print_memories(console: Console, result: Document) -> None:
+    rows = [
+        [
+            shortened(memory.name, _NAME_WIDTH),
+            memory.place,
+            *map(size_text, (*memory.traffic_bytes, memory.peak_bytes)),
+            f"of {size_text(memory.capacity_bytes)}" if memory.capacity_bytes else "",
+        ]
+        for memory in memories_of(result)
+        if memory.traffic_bytes
+    ]
+    if rows:
+        headers = ["memory", "where", "read", "written", "peak", ""]
+        print_table(console, headers, rows, left=(0, 1, 5))
 
 
 def _print_lines(console: Console, counters: Document) -> None:

@@ -19,8 +19,10 @@ from tilespad.reports.common.style import (
     tidy,
 )
 from tilespad.reports.common.wording import Document, title_of
+from tilespad.reports.run.intervals import can_overlap, in_rows, interval_of
 
 _MOST_CORES = 4
+_MOST_SHARED_SRAMS = 4
 _ROW_INCHES = 0.26
 _HOST_ROWS = {
     "tensor_prep": "tensor prep",
@@ -30,7 +32,11 @@ _HOST_ROWS = {
 }
 _CORE_ROWS = {"load": "dma load", "vector": "vector", "matrix": "matrix", "store": "dma store"}
 _LEAST_NAMED_SHARE = 0.012  # of the width, for each character of an op's name
+_LEAST_BAND_SHARE = 0.0083  # the same in a band, whose text is smaller
 _MOST_DIVIDERS = 40
+_MOST_OP_ROWS = 4
+_MOST_PARTED_OPS = 200  # more white edges would wipe out the bands
+_OP_COLOUR = "#EFE6CF"
 _LEAST_LAUNCH_SHARE = 0.002  # of the run: less would leave a row that looks empty
 _BAR_HEIGHT = 0.76
 _PALE = 0.18
@@ -47,7 +53,9 @@ def timeline_figure(result: Document) -> Figure:
     if launching < _LEAST_LAUNCH_SHARE * result["cycles"]["total"]:
         rows.pop("host launch", None)
     panels = [rows, _rows(opening["lanes"])] if opening else [rows]
+    op_rows = in_rows(result["ops"])[:_MOST_OP_ROWS]
     heights = [len(panel) + 1 for panel in panels]
+    heights[0] += len(op_rows[1:])
     cores = result["hardware"]["cores"]
     shown = f" (first {_MOST_CORES} of {cores} cores)" if cores > _MOST_CORES else ""
     title = f"Timeline: {label(title_of(result), 55)}{shown}"
@@ -55,11 +63,12 @@ def timeline_figure(result: Document) -> Figure:
     whole, *rest = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
     _draw(whole, rows, 0, result["cycles"]["total"])
     tidy(whole, "", "time (cycles)")
-    _name_ops(whole, result)
+    _name_ops(whole, op_rows, result)
     if opening:
         _draw(rest[0], panels[1], opening["start"], opening["end"])
         _part_tiles(rest[0], panels[1], opening["start"], opening["end"])
-        tidy(rest[0], "", "time since its launch (cycles)")
+        since = "it began" if can_overlap(result) else "its launch"
+        tidy(rest[0], "", f"time since {since} (cycles)")
         rest[0].set_title(f"The first tiles of {label(opening['op'], 70)}", loc="left", fontsize=10)
     if any(busy < last - first for _, spans in rows.values() for first, last, busy in spans):
         note = "many short spans: the solid height is the share of the time at work"
@@ -68,12 +77,16 @@ def timeline_figure(result: Document) -> Figure:
 
 
 def _rows(lanes: dict[str, Spans]) -> Rows:
-    names = {f"host.{kind}": f"host {name}" for kind, name in _HOST_ROWS.items()}
+    names = {f"host.{kind}": (f"host {name}", kind) for kind, name in _HOST_ROWS.items()}
+    fetching = [lane for lane in lanes if lane.startswith("sram.") and lane.endswith(".load")]
+    for lane in fetching[:_MOST_SHARED_SRAMS]:
+        names[lane] = (f"{label(lane.removesuffix('.load'))}.dma load", "fetch")
     for core in range(_MOST_CORES):
-        names |= {f"core{core}.{kind}": f"core{core}.{name}" for kind, name in _CORE_ROWS.items()}
+        for kind, name in _CORE_ROWS.items():
+            names[f"core{core}.{kind}"] = (f"core{core}.{name}", kind)
     return {
-        name: (WORK_COLOURS[lane.partition(".")[2]], spans)
-        for lane, name in names.items()
+        name: (WORK_COLOURS[kind], spans)
+        for lane, (name, kind) in names.items()
         if (spans := lanes.get(lane))
     }
 
@@ -113,17 +126,27 @@ def _part_tiles(axes: Axes, rows: Rows, start: int, end: int) -> None:
         )
 
 
-def _name_ops(axes: Axes, result: Document) -> None:
-    """Name the ops that have room for it, above the rows."""
-    total = result["cycles"]["total"]
-    ops = [op for op in result["ops"] if op["cycles"]["total"]]
-    named = False
-    for op in ops:
-        start, cycles, name = float(op["start_cycle"]), op["cycles"]["total"], label(op["name"])
-        if start and len(ops) <= _MOST_DIVIDERS:
-            axes.axvline(start, color="#555555", linewidth=0.6, linestyle=":")
-        if cycles / total >= _LEAST_NAMED_SHARE * (len(name) + 1) and start < total:
-            axes.text(start + cycles / 2, -0.85, name, ha="center", va="center", fontsize=9)
-            named = True
-    if named:
-        axes.set_ylim(top=-1.3)
+def _name_ops(axes: Axes, op_rows: list[list[Document]], result: Document) -> None:
+    """Above the units, with a name where there is room. Ops that may overlap each get a band."""
+    total, has_bands = result["cycles"]["total"], can_overlap(result)
+    has_dividers = sum(map(len, op_rows)) <= _MOST_DIVIDERS
+    points, least = (7.5, _LEAST_BAND_SHARE) if has_bands else (9, _LEAST_NAMED_SHARE)
+    for row, ops in enumerate(op_rows):
+        y = -1.0 - row if has_bands else -0.85
+        intervals = [(float(start), float(end)) for start, end in map(interval_of, ops)]
+        if has_bands:
+            bands = [(start, end - start) for start, end in intervals]
+            extent = (y - _BAR_HEIGHT / 2, _BAR_HEIGHT)
+            edge = 0.8 if len(ops) <= _MOST_PARTED_OPS else 0
+            axes.broken_barh(bands, extent, facecolor=_OP_COLOUR, edgecolor="white", lw=edge)
+            axes.set_ylim(top=y - 0.6)
+        for op, (start, end) in zip(ops, intervals, strict=True):
+            name = label(op["name"])
+            if start and has_dividers and not has_bands:
+                axes.axvline(start, color="#555555", linewidth=0.6, linestyle=":")
+            if end - start >= least * (len(name) + 1) * total and start < total:
+                axes.text((start + end) / 2, y, name, ha="center", va="center", fontsize=points)
+                axes.set_ylim(top=y - (0.6 if has_bands else 0.45))
+    if has_bands and op_rows:
+        names = [text.get_text() for text in axes.get_yticklabels()]
+        axes.set_yticks(range(-1, len(names)), ["ops", *names], fontsize=9)

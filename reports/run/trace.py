@@ -6,17 +6,20 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilespad.reports.common.wording import Document, printable, spoken, title_of
+from tilespad.reports.run.intervals import in_rows, running_cycles
+from tilespad.reports.run.memories import occupied_srams
 
-# unit, kind, tile, start, busy cycles, end, bytes moved, DRAM bytes; cycles count from the op's start
-Slice = tuple[str, str, int, int, int, int, int, int]
-OpSlices = Sequence[tuple[str, int, Sequence[Slice]]]
+# op, unit, kind, tile, start, busy cycles, end, bytes moved, DRAM bytes
+Slice = tuple[int, str, str, int, int, int, int, int, int]
+# Each segment's ops by name, its start, and its slices, whose ops and cycles count from those.
+Segments = Sequence[tuple[Sequence[str], int, Sequence[Slice]]]
 _BANDWIDTH_SAMPLES = 2000
 
 
-def trace_bytes(result: Document, ops: OpSlices) -> bytes:
+def trace_bytes(result: Document, segments: Segments) -> bytes:
     """The file. Each unit's slices add up to its busy cycles."""
     events = ",\n".join(
-        json.dumps(event, separators=(",", ":")) for event in _Trace(result).events(ops)
+        json.dumps(event, separators=(",", ":")) for event in _Trace(result).events(segments)
     )
     return f'{{"displayTimeUnit":"ns","traceEvents":[\n{events}\n]}}\n'.encode()
 
@@ -25,13 +28,20 @@ class _Trace:
     def __init__(self, result: Document) -> None:
         self._result = result
         self._clock_mhz: float = result["hardware"]["clock_mhz"]
-        busy = [name for name, unit in result["units"].items() if unit["busy_cycles"]]
-        self._tracks = {name: number for number, name in enumerate(["ops", *busy], 2)}
+        self._op_rows = {
+            f"ops ({number})" if number > 1 else "ops": ops
+            for number, ops in enumerate(in_rows(result["ops"]), 1)
+        }
+        # No command says what share of a shared SRAM's bandwidth it took, so that has no track.
+        untraced = {f"sram.{memory.name}" for memory in occupied_srams(result) if memory.is_shared}
+        units = result["units"].items()
+        busy = [name for name, unit in units if unit["busy_cycles"] and name not in untraced]
+        self._tracks = {name: number for number, name in enumerate([*self._op_rows, *busy], 2)}
         self._memory_free = 0
         self._sample_cycles = result["cycles"]["total"] // _BANDWIDTH_SAMPLES + 1
         self._memory_busy = [0] * (_BANDWIDTH_SAMPLES + 1)
 
-    def events(self, ops: OpSlices) -> Iterator[dict[str, Any]]:
+    def events(self, segments: Segments) -> Iterator[dict[str, Any]]:
         yield {
             "ph": "M",
             "pid": 1,
@@ -44,17 +54,16 @@ class _Trace:
                 ("thread_sort_index", {"sort_index": track}),
             ):
                 yield {"ph": "M", "pid": 1, "tid": track, "name": key, "args": args}
-        for op in self._result["ops"]:
-            start, cycles = op["start_cycle"], op["cycles"]
-            if cycles["total"]:
-                yield self._slice("ops", printable(op["name"]), start, cycles["total"], op=op["op"])
-                start += cycles["tensor_prep"]
-                yield self._counter(
-                    "scratchpad", start, allocated_bytes=op["scratchpad_peak_bytes"]
-                )
-                yield self._counter("scratchpad", start + cycles["compute"], allocated_bytes=0)
-        for name, start, slices in ops:
-            yield from self._commands(printable(name), start, slices)
+        for row, ops in self._op_rows.items():
+            for op in ops:
+                details = {"op": op["op"], "owned_cycles": op["cycles"]["total"]}
+                name, start = printable(op["name"]), op["start_cycle"]
+                yield self._slice(row, name, start, running_cycles(op), **details)
+        for memory in occupied_srams(self._result):
+            for cycle, size_bytes in memory.levels:
+                yield self._counter(printable(memory.name), cycle, allocated_bytes=size_bytes)
+        for names, start, slices in segments:
+            yield from self._commands(list(map(printable, names)), start, slices)
         peak = self._result["peaks"]["dram_bytes_per_cycle"]
         for sample, busy in enumerate(self._memory_busy):
             if (cycle := sample * self._sample_cycles) <= self._result["cycles"]["total"]:
@@ -62,19 +71,20 @@ class _Trace:
                 yield self._counter("DRAM bandwidth", cycle, bytes_per_cycle=rate)
 
     def _commands(
-        self, op: str, op_start: int, slices: Sequence[Slice]
+        self, names: Sequence[str], origin: int, slices: Sequence[Slice]
     ) -> Iterator[dict[str, Any]]:
         dram_bytes = dram_cycles = 0
-        for unit, kind, tile, start, busy, end, moved_bytes, own_dram_bytes in slices:
+        for number, unit, kind, tile, start, busy, end, moved_bytes, own_dram_bytes in slices:
+            op = names[number]
             if busy:
                 details = {} if unit == "host" else {"tile": tile}
                 details |= {"bytes": moved_bytes} if moved_bytes else {}
-                yield self._slice(unit, spoken(kind), op_start + start, busy, op=op, **details)
+                yield self._slice(unit, spoken(kind), origin + start, busy, op=op, **details)
             # Transfers interleave in the DRAM; its track shows each one's share in a single piece.
             dram_bytes += own_dram_bytes
             so_far = math.ceil(dram_bytes / self._result["peaks"]["dram_bytes_per_cycle"] - 1e-6)
             if cycles := so_far - dram_cycles:
-                first = max(self._memory_free, op_start + end - cycles)
+                first = max(self._memory_free, origin + end - cycles)
                 self._occupy_memory(first, first + cycles)
                 yield self._slice("memory", kind, first, cycles, op=op, tile=tile)
                 dram_cycles = so_far

@@ -1,7 +1,7 @@
 """Which nodes run as one kernel under `schedule.fuse`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilespad.ops.language.fusion import fused
 from tilespad.sim.graph.groups import Group
@@ -11,13 +11,36 @@ _MOST_NODES = 64
 
 
 def fused_groups(groups: Sequence[Group], graph: Graph) -> list[Group]:
+    """As far as each node's `schedule.fuse` allows."""
+    return _fused(groups, *_readers_and_positions(graph))
+
+
+def halves(graph: Graph) -> Callable[[Group], list[Group]]:
+    """A function that cuts a fused group in two, and fuses each half again."""
+    readers, position = _readers_and_positions(graph)
+
+    def halved(group: Group) -> list[Group]:
+        nodes = sorted(group.nodes, key=position.__getitem__)
+        alone = [Group((node,), node.lowering, "accelerator") for node in nodes]
+        parts = alone[: len(nodes) // 2], alone[len(nodes) // 2 :]
+        return [half for part in parts for half in _fused(part, readers, position)]
+
+    return halved
+
+
+def _readers_and_positions(graph: Graph) -> tuple[Counter[str], dict[Node, int]]:
+    readers = Counter(tensor.name for node in graph.nodes for tensor in node.inputs)
+    readers.update(graph.outputs)
+    return readers, {node: index for index, node in enumerate(graph.nodes)}
+
+
+def _fused(
+    groups: Sequence[Group], readers: Counter[str], position: dict[Node, int]
+) -> list[Group]:
     """Each node joins the groups that feed it, if it can. A group runs where its last node stood.
 
     So a group stays open only until something outside it reads one of its results.
     """
-    readers = Counter(tensor.name for node in graph.nodes for tensor in node.inputs)
-    readers.update(graph.outputs)
-    position = {node: index for index, node in enumerate(graph.nodes)}
     running: dict[Group, None] = {}
     open_producers: dict[str, Group] = {}
     for group in groups:
@@ -27,7 +50,7 @@ def fused_groups(groups: Sequence[Group], graph: Graph) -> list[Group]:
         for feeder in feeders:
             for name in _produced(feeder.nodes):
                 del open_producers[name]
-        if group.placement == "accelerator" and group.schedule.fuse:
+        if group.placement == "accelerator" and group.schedule.fuse is not False:
             feeders = [feeder for feeder in feeders if feeder.schedule == group.schedule]
             for feeder in sorted(feeders, key=lambda feeder: -position[feeder.nodes[-1]]):
                 joined = _joined(

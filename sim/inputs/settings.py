@@ -19,6 +19,23 @@ def apply_settings(document: dict[str, Any], settings: Mapping[str, Any]) -> Non
             _set(document, str(path).strip().split("."), plain(value))
 
 
+def popped_sram_layer(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that size or name SRAMs, as hardware keys to lay over the scenario's.
+
+    Merged into the scenario's table, they could not be told from keys that its SRAMs replace.
+    """
+    layer = {}
+    for path, value in list(settings.items()):
+        parts = tuple(map(lowered, str(path).split(".")))
+        if parts[:2] in (("hardware", "sram"), ("hardware", "scratchpad")):
+            layer[path] = value
+            if parts[1:] != ("scratchpad",):  # a whole table also replaces the scenario's
+                del settings[path]
+    document: dict[str, Any] = {"hardware": {}}
+    apply_settings(document, layer)
+    return dict(document["hardware"])
+
+
 def parsed_value(text: str) -> Any:
     """A TOML value, a shape such as 8x128, or else the text itself."""
     if SHAPE.fullmatch(text):

@@ -12,14 +12,15 @@ from tilespad._support.errors import TilespadError, located, quoted, unknown
 from tilespad._support.schema import checked, lowered, lowered_keys, plain
 from tilespad._support.text import read_toml
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.presets import DEFAULT, PRESETS, hardware_with_notes, scalesim
+from tilespad.accel.spec.presets import DEFAULT, PRESETS, hardware_with_chain
 from tilespad.sim.graph import arrays
 from tilespad.sim.graph.arrays import Source
 from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.inputs import onnx_import
 from tilespad.sim.inputs.precision import checked_precision
 from tilespad.sim.inputs.scenario import Scenario, scenario_graph, tensor_files
-from tilespad.sim.inputs.settings import apply_settings
+from tilespad.sim.inputs.schedule_defaults import schedule_defaults, schedule_over
+from tilespad.sim.inputs.settings import apply_settings, popped_sram_layer
 from tilespad.sim.inputs.topology.scenario import DTYPE_SETTING, is_topology, topology_scenario
 from tilespad.tiling.schedule import Schedule
 
@@ -81,6 +82,7 @@ def open_workload(request: Request) -> Workload:
         document = plain(document)
         if request.hardware is not None:
             document["hardware"] = plain(request.hardware)
+        sram_layer = popped_sram_layer(settings)
         apply_settings(document, settings)
         scenario = checked(Scenario, document)
         # A path in the scenario starts beside it; one that the caller gave starts where they are.
@@ -88,8 +90,12 @@ def open_workload(request: Request) -> Workload:
             map(lowered, settings)
         )
         description = DEFAULT if scenario.hardware is None else scenario.hardware
-        hardware_folder = Path() if is_callers else folder
-        hardware, hardware_notes = hardware_with_notes(description, hardware_folder)
+        hardware, chain = hardware_with_chain(
+            {**sram_layer, "base": description}, Path() if is_callers else folder
+        )
+        if defaults := schedule_defaults(chain.schedules):
+            keys = schedule_over(defaults, lowered_keys(document).get("schedule", {}))
+            scenario = scenario.model_copy(update={"schedule": checked(Schedule, keys, "schedule")})
         shapes, precision = plain(shapes), request.precision
     if is_model:
         graph, data_files = onnx_import.imported(
@@ -106,12 +112,12 @@ def open_workload(request: Request) -> Workload:
     name = path.stem if path else origin
     files = (
         *([path] if path else []),
-        *_hardware_files(description, hardware_folder),
+        *chain.files,
         *data_files,
         *(Path(data) for data in request.inputs.values() if isinstance(data, str | os.PathLike)),
     )
     base = _base_name(description)
-    remarks = (*notes, *hardware_notes)
+    remarks = (*notes, *chain.notes)
     return Workload(
         name, origin, graph, hardware, base, scenario.schedule, files, remarks, precision
     )
@@ -181,20 +187,6 @@ def _input_source(name: str, data: Any) -> Source:
     with located(f"input {name!r}"):
         is_path = isinstance(data, str | os.PathLike)
         return arrays.from_file(Path(data)) if is_path else arrays.from_array(data)
-
-
-def _hardware_files(description: Any, folder: Path) -> list[Path]:
-    """The chain of bases behind a description that is known to resolve."""
-    if isinstance(description, Mapping):
-        return _hardware_files(lowered_keys(description).get("base", DEFAULT), folder)
-    if lowered(description) in PRESETS:
-        return []
-    path = folder / description
-    if path.suffix.lower() in scalesim.SUFFIXES:
-        return [path]
-    table = lowered_keys(read_toml(path))
-    inner = table["hardware"] if set(table) == {"hardware"} else table
-    return [path, *_hardware_files(inner, path.parent)]
 
 
 def _base_name(description: Any) -> str:

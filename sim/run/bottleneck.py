@@ -1,6 +1,6 @@
 """Which unit limits a run, and why, from the units' busy cycles and stalls."""
 
-from tilespad.accel.counters.meters import Measurement, Meter
+from tilespad.accel.counters.meters import Meter, Tally
 
 # Queues keep the DRAM a little short of the engines that wait on it, even when it is the limit.
 _MEMORY_MARGIN = 0.9
@@ -8,58 +8,75 @@ _SATURATED = 0.5
 _NOTABLE = 0.1  # a smaller stall is not given as the reason
 
 
-def bottleneck_of(measurement: Measurement) -> tuple[str, str]:
-    """The unit's name and one sentence about it."""
-    total, compute = measurement.total_cycles, measurement.compute_cycles
-    if not total:
-        return "host", "There is no bottleneck: no op needs any cycles."
-    host = measurement.meters["host"]
-    host_cycles = total - host.stall_cycles["waiting_for_cores"]
-    working = {
-        name: meter.busy_cycles + meter.stall_cycles.get("scratchpad_bandwidth", 0)
-        for name, meter in measurement.meters.items()
-        if name.startswith("core")
-    }
-    if host_cycles > total - host_cycles or not working:
-        return "host", _about_host(measurement, host, host_cycles)
+def bottleneck_of(tally: Tally, *, is_whole_run: bool = False) -> str:
+    """The unit's name, for an op or for the whole run."""
+    working = {name: cycles for name, cycles in tally.working.items() if "." in name}
+    memories = {"memory": tally.working["memory"]}
+    memories |= {name: working.pop(name) for name in list(working) if _is_shared_sram(name)}
+    if 2 * tally.working["host"] > tally.cycles.total() or not working:
+        return "host"
+    # Beside the cores, the host is still the limit if it works about as long, and no memory does.
+    host_cycles = sum(_host_work(tally).values()) * is_whole_run
+    if (
+        2 * host_cycles > tally.cycles.total()
+        and _MEMORY_MARGIN * max(working.values()) <= host_cycles
+    ):
+        memory = max(memories, key=memories.__getitem__)
+        return memory if memories[memory] >= _MEMORY_MARGIN * host_cycles else "host"
+    unit, memory = (max(some, key=some.__getitem__) for some in (working, memories))
+    least = max(_MEMORY_MARGIN * working[unit], _SATURATED * tally.cycles["compute"])
+    return memory if memories[memory] >= least else unit
 
-    unit = max(working, key=working.__getitem__)
-    memory = measurement.meters["memory"]
-    if memory.busy_cycles >= max(_MEMORY_MARGIN * working[unit], _SATURATED * compute):
-        unit, cycles, why = "memory", memory.busy_cycles, "the DRAM's bandwidth is used up"
-    else:
-        cycles, why = working[unit], _why(unit, measurement)
-    return unit, (
+
+def bottleneck_reason(unit: str, tally: Tally, meters: dict[str, Meter]) -> str:
+    """One sentence about the run's bottleneck."""
+    total, compute, cycles = tally.cycles.total(), tally.cycles["compute"], tally.working[unit]
+    if not total:
+        return "There is no bottleneck: no op needs any cycles."
+    if unit == "host":
+        return _about_host(tally, meters["host"])
+    return (
         f"The bottleneck is {unit}, at work for {cycles / total:.0%} of the run and "
-        f"{cycles / compute:.0%} of its compute phase: {why}."
+        f"{cycles / compute:.0%} of its compute phase: {_why(unit, tally, meters)}."
     )
 
 
-def _about_host(measurement: Measurement, host: Meter, host_cycles: int) -> str:
-    staging = measurement.prep_cycles + measurement.finalization_cycles
-    launching = measurement.events["launch_cycles"]
-    work = {
+def _is_shared_sram(unit: str) -> bool:
+    return unit.startswith("sram.") and unit.count(".") == 1
+
+
+def _host_work(tally: Tally) -> dict[str, int]:
+    events = tally.events
+    staging = events["host_tensor_prep_cycles"] + events["host_finalization_cycles"]
+    return {
         "preparing and gathering tiles": staging,
-        "launching kernels": launching,
-        "running ops that the accelerator cannot": host_cycles - staging - launching,
+        "launching kernels": events["host_launch_cycles"],
+        "running ops that the accelerator cannot": events["host_compute_cycles"],
     }
+
+
+def _about_host(tally: Tally, host: Meter) -> str:
+    work = _host_work(tally)
+    host_cycles = sum(work.values())
     starved = host.stall_cycles.get("memory_bandwidth", 0) > _NOTABLE * host_cycles
     bound = ", held back by the DRAM's bandwidth" if starved else ""
     return (
-        f"The bottleneck is the host, which takes {host_cycles / measurement.total_cycles:.0%} of "
+        f"The bottleneck is the host, which takes {host_cycles / tally.cycles.total():.0%} of "
         f"the run, mostly {max(work, key=work.__getitem__)}{bound}."
     )
 
 
-def _why(unit: str, measurement: Measurement) -> str:
-    meter = measurement.meters[unit]
+def _why(unit: str, tally: Tally, meters: dict[str, Meter]) -> str:
+    if unit == "memory" or _is_shared_sram(unit):
+        return f"the {'DRAM' if unit == 'memory' else 'shared SRAM'}'s bandwidth is used up"
+    meter = meters[unit]
     if not unit.endswith(".dma"):
         starved = meter.stall_cycles.get("scratchpad_bandwidth", 0)
         if starved > _NOTABLE * meter.busy_cycles:
             return f"it waits {starved:,} cycles for the scratchpad's bandwidth"
         return "the kernels' arithmetic takes longer than the transfers"
-    engines = [other for name, other in measurement.meters.items() if name.endswith(".dma")]
+    engines = [other for name, other in meters.items() if name.endswith(".dma")]
     in_service = sum(e.busy_cycles + e.stall_cycles.get("memory_contention", 0) for e in engines)
-    if 2 * measurement.events["flush_cycles"] > in_service:
+    if 2 * tally.events["flush_cycles"] > in_service:
         return "most of that goes to flushing and invalidating cache lines"
     return "moving tiles takes longer than computing on them"

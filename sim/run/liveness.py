@@ -1,11 +1,17 @@
 """When each tensor's values are needed, and how much memory that comes to."""
 
+import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tilespad._support.memory import check_memory
+from tilespad.accel.counters.meters import OpTimes
+from tilespad.accel.isa.dtypes import BYTES
+from tilespad.accel.isa.stages import HostStage
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.graph.reference import REFERENCE_BYTES_PER_ELEMENT
+from tilespad.sim.plan.planned import PlannedOp
 from tilespad.sim.run.accuracy import is_pointwise
 
 
@@ -44,3 +50,43 @@ def check_values_fit(groups: Sequence[Group], graph: Graph, *, accuracy: bool) -
             "the accuracy report",
             "use --no-accuracy (accuracy=False) or --timing-only",
         )
+
+
+class DramUse:
+    """The DRAM's contents over time: sources throughout, and the rest from writer to last reader."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._behind: dict[str, str] = {}  # the tensor behind each view
+        self._source_bytes: dict[str, int] = {}
+        self._lives: dict[object, list[int]] = {}  # first cycle, end and bytes
+
+    def add(self, op: PlannedOp, times: OpTimes) -> None:
+        """Ops come in the order of issue."""
+        group = op.group
+        if group.placement == "view":
+            name = group.inputs[0].name
+            self._behind[group.lowering.outputs[0].name] = self._behind.get(name, name)
+        elif group.placement != "folded":
+            for name in (self._behind.get(tensor.name, tensor.name) for tensor in group.inputs):
+                if name in self._lives:
+                    self._lives[name][1] = max(self._lives[name][1], times.end)
+                else:
+                    self._source_bytes[name] = self._graph.tensors[name].size_bytes
+            homes = {name: some for stage in op.stages for name, some in stage.homes.items()}
+            for tensor in group.lowering.outputs:
+                on_chip = sum(home.end - home.first for home in homes.get(tensor.name, ()))
+                size_bytes = (tensor.size - on_chip) * BYTES[tensor.dtype]
+                self._lives[tensor.name] = [times.start, times.end, size_bytes]
+            staged = (s.work for s in op.stages if isinstance(s, HostStage) and op.plans)
+            self._lives[object()] = [times.start, times.end, sum(w.copied_bytes for w in staged)]
+
+    def peak_bytes(self) -> int:
+        """The most at once."""
+        kept = {self._behind.get(name, name) for name in self._graph.outputs}
+        changes: Counter[int] = Counter()
+        for name, (start, end, size_bytes) in self._lives.items():
+            changes[start] += size_bytes
+            changes[end] -= size_bytes * (name not in kept)
+        levels = itertools.accumulate(changes[cycle] for cycle in sorted(changes))
+        return sum(self._source_bytes.values()) + max(levels, default=0)

@@ -1,7 +1,6 @@
-"""Runs a workload's groups one after another on the machine."""
+"""Runs a workload's segments one after another on the machine."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -12,14 +11,12 @@ from tilespad.accel.counters.meters import Measurement, Slice
 from tilespad.accel.isa.dtypes import Array
 from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.values.product import one_blas_thread
-from tilespad.sim.graph.fusion import fused_groups
-from tilespad.sim.graph.groups import Group, placed_groups
+from tilespad.sim.graph.groups import Group
 from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.plan.planner import Planner
-from tilespad.sim.run.accuracy import accuracy_of
-from tilespad.sim.run.liveness import check_values_fit, with_dead_tensors
+from tilespad.sim.plan.planning import Planning, planning_of
+from tilespad.sim.run.liveness import check_values_fit
 from tilespad.sim.run.stats import Statistics
-from tilespad.sim.run.values import Values
+from tilespad.sim.run.values import SegmentValues, Values
 
 Progress = Callable[[str, float, int], None]  # what is being done, how much is done, out of
 
@@ -39,69 +36,65 @@ class Outcome(NamedTuple):
 
     result: dict[str, Any]
     outputs: dict[str, Array]
-    slices: list[tuple[str, int, list[Slice]]]  # each op's name, start and commands, if traced
+    # If traced, each segment's ops by name, its start and its commands.
+    slices: list[tuple[list[str], int, list[Slice]]]
 
 
-def planned_groups(workload: Workload, planner: Planner, options: Options) -> list[Group]:
-    """The groups, once every one is known to have a plan: bad input is refused before the run."""
-    with located(workload.origin):
-        groups = fused_groups(placed_groups(workload.graph, workload.hardware), workload.graph)
+def planned(workload: Workload, options: Options) -> Planning:
+    """Bad input is refused here, before the run."""
+    nodes = len(workload.graph.nodes)
+
+    def check(groups: Sequence[Group]) -> None:
         if options.values:
             check_values_fit(groups, workload.graph, accuracy=options.accuracy)
-        steps = 0
-        for done, group in enumerate(groups):
-            if options.progress:
-                options.progress("planning", done, len(groups))
-            steps += sum(plan.steps for plan in planner.plan(group, any_names=True).plans)
-        if options.trace and steps > limits.TRACED_STEPS:
+
+    def report(share: float) -> None:
+        if options.progress:
+            options.progress("planning", share * nodes, nodes)
+
+    with located(workload.origin):
+        plan = workload.schedule.plan
+        planning = planning_of(workload.graph, workload.hardware, plan, check, report)
+        if options.trace and planning.steps > limits.TRACED_STEPS:
             raise TilespadError(
-                f"{steps:,} tile steps are past the limit of {limits.TRACED_STEPS:,} for a trace; "
-                "drop --trace, or use larger tiles or smaller tensors"
+                f"{planning.steps:,} tile steps are past the limit of {limits.TRACED_STEPS:,} for "
+                "a trace; drop --trace, or use larger tiles or smaller tensors"
             )
-    return groups
+    return planning
 
 
 def run_workload(workload: Workload, options: Options) -> Outcome:
-    """Simulate the whole workload. Without values, identical groups are simulated once."""
-    planner, statistics = Planner(workload.hardware), Statistics(workload)
-    groups = planned_groups(workload, planner, options)
-    values = Values(workload.graph)
+    """Simulate the whole workload. Without values, identical segments are simulated once."""
+    planning, statistics = planned(workload, options), Statistics(workload)
+    values = Values(workload.graph, planning.groups)
     measured: dict[Hashable, Measurement] = {}
-    uses_left = Counter(map(planner.key, groups))
-    slices = []
-    for done, (group, dead) in enumerate(with_dead_tensors(groups, workload.graph)):
+    slices, done = [], 0
+    with located(workload.origin):
+        for ops, segment, key, recurs in planning.segments(any_names=not options.values):
 
-        def report(share: float, done: int = done) -> None:
-            if options.progress:
-                options.progress("simulating", done + share, len(groups))
+            def report(share: float, done: int = done, count: int = len(ops)) -> None:
+                if options.progress:
+                    options.progress("simulating", done + share * count, len(planning.groups))
 
-        report(0)
-        key, planned = planner.key(group), planner.plan(group, any_names=not options.values)
-        multiplies = options.values and any(
-            p.kind == "contraction" for p in group.lowering.patterns
-        )
-        with (
-            located(f"{workload.origin}: {group.nodes[0].label}"),
-            one_blas_thread() if multiplies else nullcontext(),
-        ):
-            if options.values or key not in measured:
-                measured[key] = simulate(
+            report(0)
+            dram = SegmentValues(values, ops, accuracy=options.accuracy) if options.values else None
+            patterns = (pattern for op in ops for pattern in op.group.lowering.patterns)
+            multiplies = dram and any(pattern.kind == "contraction" for pattern in patterns)
+            with one_blas_thread() if multiplies else nullcontext():
+                measurement = measured.pop(key, None) or simulate(
                     workload.hardware,
-                    planned.launch,
-                    values.prepare(group) if options.values else None,
-                    l2_hit_shares=planner.l2_hit_shares(group),
+                    segment,
+                    dram,
                     trace=options.trace,
                     progress=report if options.progress else None,
                 )
-            accuracy = accuracy_of(group, values) if options.values and options.accuracy else None
-        if traced := measured[key].slices:
-            slices.append((group.nodes[0].name, statistics.now, traced))
-        statistics.add(group, planned, measured[key], accuracy)
-        uses_left[key] -= 1
-        if not uses_left[key]:
-            planner.forget(group)
-            del measured[key]
-        for name in dead:
-            values.pop(name, None)
-    with located(workload.origin):
-        return Outcome(statistics.result(), values.outputs() if options.values else {}, slices)
+            if recurs and not options.values:
+                measured[key] = measurement
+            if measurement.slices:
+                names = [op.group.nodes[0].name for op in ops]
+                slices.append((names, statistics.now, measurement.slices))
+            statistics.add(ops, measurement, dram.accuracies if dram else {})
+            done += len(ops)
+        return Outcome(
+            dict(statistics.result()), values.outputs() if options.values else {}, slices
+        )

@@ -1,23 +1,39 @@
 """Adds the ops' measurements up into a result. docs/results.md describes its keys."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import cast
 
+from tilespad._support.structure import (
+    AccuracyEntry,
+    HardwareEntry,
+    MemoryEntry,
+    Metrics,
+    OpEntry,
+    Peaks,
+    SavedResult,
+    TensorEntry,
+    TilesEntry,
+    UnitEntry,
+)
 from tilespad._support.version import FORMAT, VERSION
+from tilespad.accel.cost.kernels import UNITS
 from tilespad.accel.cost.matrix import MULTIPLY_ADD, multiply_adds_per_cycle
 from tilespad.accel.counters.energy import energy_pj
-from tilespad.accel.counters.meters import Measurement, Meter
-from tilespad.accel.machine.compute import UNITS
-from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.counters.meters import Measurement, Meter, OpTimes, Tally
+from tilespad.accel.isa.stages import CoreStage
+from tilespad.accel.spec.hardware import DRAM, Hardware
+from tilespad.accel.spec.memories import memories_of, shared_memories
 from tilespad.ops.language.patterns import Tensor
-from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Node
 from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.plan.planner import Planned
+from tilespad.sim.plan.planned import PlannedOp
 from tilespad.sim.run.accuracy import Accuracy
-from tilespad.sim.run.bottleneck import bottleneck_of
+from tilespad.sim.run.bottleneck import bottleneck_of, bottleneck_reason
+from tilespad.sim.run.hints import hint_for, notes_on_srams
+from tilespad.sim.run.liveness import DramUse
 from tilespad.sim.run.timeline import Timeline
-
-_LINE_COUNTERS = ("l2_hit_lines", "l2_miss_lines", "cache_hit_lines", "cache_miss_lines")
+from tilespad.tiling.plan import Plan
 
 
 class Statistics:
@@ -25,119 +41,153 @@ class Statistics:
 
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
-        self._total = Measurement()
-        cores = range(workload.hardware.cores)
-        names = ["host", "memory", *(f"core{n}.{kind}" for n in cores for kind in ("dma", *UNITS))]
-        self._total.meters = {name: Meter() for name in names}
+        hardware = workload.hardware
+        names = ["host", "memory"]
+        names += [
+            f"sram.{m.name}{part}" for m in shared_memories(hardware) for part in ("", ".dma")
+        ]
+        names += [f"core{n}.{kind}" for n in range(hardware.cores) for kind in ("dma", *UNITS)]
+        self._meters = {name: Meter() for name in names}
+        self._total = Tally(working=Counter(dict.fromkeys(names, 0)))
         self._timeline = Timeline()
-        self._ops: dict[Node, dict[str, Any]] = {}
+        self._dram = DramUse(workload.graph)
+        self._ops: dict[Node, OpEntry] = {}
 
     @property
     def now(self) -> int:
-        """The cycle at which the next op starts."""
-        return self._total.total_cycles
+        """The cycle at which the next segment starts."""
+        return self._total.cycles.total()
 
     def add(
-        self, group: Group, planned: Planned, measurement: Measurement, accuracy: Accuracy | None
+        self,
+        ops: Sequence[PlannedOp],
+        measurement: Measurement,
+        accuracies: Mapping[int, Accuracy | None],
     ) -> None:
-        """Append a group. Its first node gets the cycles, and every node the accuracy."""
-        first = group.nodes[0]
-        for node in group.nodes:
-            entry = self._ops[node] = {
-                "name": node.name,
-                "op": node.operator.name,
-                "placement": group.placement if node is first else "fused",
-                "inputs": [_tensor_entry(tensor) for tensor in node.inputs],
-                "outputs": [_tensor_entry(tensor) for tensor in node.outputs],
-                "start_cycle": self.now,
-                **_metrics(
-                    measurement if node is first else Measurement(), self._workload.hardware
-                ),
-                "tiles": _tiles_entry(planned) if node is first else {"count": 0, "shape": []},
-            }
-            if node is not first:
-                entry["fused_into"] = first.name
-            elif measurement.total_cycles:
-                entry["bottleneck"] = bottleneck_of(measurement)[0]
-            if node.lowering.is_estimated and group.placement == "host":
-                entry["estimated"] = True
-            if node is first and planned.searches:
-                entry["search"] = _search_entry(planned, measurement)
-            if reason := "; ".join(filter(None, (node.reason, group.reason))):
-                entry["reason"] = reason
-            if node.schedule != self._workload.schedule:
-                entry["schedule"] = node.schedule.model_dump(mode="json")
-            if accuracy is not None:
-                entry["accuracy"] = accuracy._asdict()
-        self._timeline.add(first.name, self.now, measurement)
-        _accumulate(self._total, measurement)
+        """Append a segment. A group's first node gets the cycles, and every node the accuracy."""
+        for number, op in enumerate(ops):
+            times = OpTimes(*(self.now + cycle for cycle in measurement.times[number]))
+            self._dram.add(op, times)
+            for node in op.group.nodes:
+                entry = self._ops[node] = self._entry(node, op, measurement.tallies[number], times)
+                if (accuracy := accuracies.get(number)) is not None:
+                    entry["accuracy"] = cast(AccuracyEntry, accuracy._asdict())
+        first = next((number for number, op in enumerate(ops) if op.plans), 0)
+        self._timeline.add(self.now, measurement, first, ops[first].group.nodes[0].name)
+        self._total.add(measurement.total)
+        for name, meter in measurement.meters.items():
+            self._meters[name].busy_cycles += meter.busy_cycles
+            for cause, cycles in meter.stall_cycles.items():
+                self._meters[name].stall_cycles[cause] += cycles
 
-    def result(self) -> dict[str, Any]:
+    def _entry(self, node: Node, op: PlannedOp, tally: Tally, times: OpTimes) -> OpEntry:
+        group, workload = op.group, self._workload
+        is_first = node is group.nodes[0]
+        tally = tally if is_first else Tally()
+        entry: OpEntry = {
+            "name": node.name,
+            "op": node.operator.name,
+            "placement": group.placement if is_first else "fused",
+            "inputs": [_tensor_entry(tensor) for tensor in node.inputs],
+            "outputs": [_tensor_entry(tensor) for tensor in node.outputs],
+            "start_cycle": times.start,
+            "span": [times.first, times.end],
+            **_metrics(tally, workload.hardware, times.end - times.start),  # type: ignore[typeddict-item]
+            "tiles": _tiles_entry(op.plans if is_first else ()),
+        }
+        if not is_first:
+            entry["fused_into"] = group.nodes[0].name
+        elif tally.cycles.total():
+            entry["bottleneck"] = bottleneck_of(tally)
+        if is_first and op.plans:
+            on_cores = (stage for stage in op.stages if isinstance(stage, CoreStage))
+            entry["cores"] = sorted({core for stage in on_cores for core in stage.cores})
+        if node.lowering.is_estimated and group.placement == "host":
+            entry["estimated"] = True
+        if is_first and op.search:
+            entry["search"] = {
+                "fit_cycles": tally.cycles.total() + op.search["saved_cycles"],
+                "points": op.search["points"],
+                "simulated": op.search["simulated"],
+            }
+        if reason := "; ".join(filter(None, (node.reason, group.reason))):
+            entry["reason"] = reason
+        if node.schedule != workload.schedule:
+            entry["schedule"] = node.schedule.model_dump(mode="json")
+        return entry
+
+    def result(self) -> SavedResult:
         """The finished result."""
         workload, total = self._workload, self._total
-        unit, sentence = bottleneck_of(total)
-        return {
+        unit = bottleneck_of(total, is_whole_run=True)
+        ops = [self._ops[node] for node in workload.graph.nodes]
+        result: SavedResult = {
             "format": FORMAT,
             "program": {"name": "tilespad", "version": VERSION},
             "workload": workload.name,
-            **_metrics(total, workload.hardware),
+            **_metrics(total, workload.hardware, self.now),  # type: ignore[typeddict-item]
+            "memories": self._memories(),
             "peaks": _peaks(workload.hardware),
             "bottleneck": unit,
-            "bottleneck_reason": sentence,
+            "bottleneck_reason": bottleneck_reason(unit, total, self._meters),
             "units": {
-                name: _unit_entry(name, meter, total) for name, meter in total.meters.items()
+                name: _unit_entry(name, meter, total) for name, meter in self._meters.items()
             },
-            "ops": [self._ops[node] for node in workload.graph.nodes],
-            "notes": list(workload.notes),
+            "ops": ops,
+            "notes": [*workload.notes, *notes_on_srams(workload, total, unit)],
             "hardware_name": workload.hardware_name,
-            "hardware": workload.hardware.model_dump(mode="json"),
+            "hardware": cast(HardwareEntry, workload.hardware.model_dump(mode="json")),
             "schedule": workload.schedule.model_dump(mode="json"),
             "precision": workload.precision,
             "timeline": self._timeline.to_dict(),
         }
+        if hint := hint_for(workload, total, ops):
+            result["hint"] = hint
+        return result
+
+    def _memories(self) -> dict[str, MemoryEntry]:
+        def entry(name: str, peak_bytes: int) -> MemoryEntry:
+            read, written = self._total.read_bytes[name], self._total.written_bytes[name]
+            return {"read_bytes": read, "written_bytes": written, "peak_bytes": peak_bytes}
+
+        return {DRAM: entry(DRAM, self._dram.peak_bytes())} | {
+            name: entry(name, self._timeline.peak_bytes(name))
+            | {"capacity_bytes": memory.size_bytes, "shared": memory.shared}
+            for name, memory in memories_of(self._workload.hardware).items()
+        }
 
 
-def _accumulate(total: Measurement, part: Measurement) -> None:
-    total.prep_cycles += part.prep_cycles
-    total.compute_cycles += part.compute_cycles
-    total.finalization_cycles += part.finalization_cycles
-    total.scratchpad_peak_bytes = max(total.scratchpad_peak_bytes, part.scratchpad_peak_bytes)
-    total.events.update(part.events)
-    total.operations.update(part.operations)
-    for name, meter in part.meters.items():
-        total.meters[name].busy_cycles += meter.busy_cycles
-        for cause, cycles in meter.stall_cycles.items():
-            total.meters[name].stall_cycles[cause] += cycles
-
-
-def _metrics(measurement: Measurement, hardware: Hardware) -> dict[str, Any]:
+def _metrics(tally: Tally, hardware: Hardware, elapsed_cycles: int) -> Metrics:
     """What an op and the whole run both report."""
-    events, energy = measurement.events, energy_pj(measurement, hardware)
-    multiply_adds = sum(
-        n for (kind, _), n in measurement.operations.items() if kind == MULTIPLY_ADD
-    )
+    events, energy, cycles = tally.events, energy_pj(tally, hardware), tally.cycles.total()
+    multiply_adds = sum(n for (kind, _), n in tally.operations.items() if kind == MULTIPLY_ADD)
+    possible = elapsed_cycles * _peaks(hardware)["multiply_adds_per_cycle"]
     return {
         "cycles": {
-            "total": measurement.total_cycles,
-            "tensor_prep": measurement.prep_cycles,
-            "compute": measurement.compute_cycles,
-            "finalization": measurement.finalization_cycles,
+            "total": cycles,
+            "tensor_prep": tally.cycles["tensor_prep"],
+            "compute": tally.cycles["compute"],
+            "finalization": tally.cycles["finalization"],
         },
-        "time_seconds": measurement.total_cycles / hardware.clock_mhz / 1e6,
+        "time_seconds": cycles / hardware.clock_mhz / 1e6,
         "traffic_bytes": {"read": events["read_bytes"], "written": events["written_bytes"]},
-        "scratchpad_peak_bytes": measurement.scratchpad_peak_bytes,
+        "scratchpad_peak_bytes": tally.scratchpad_peak_bytes,
+        "matrix_utilisation": multiply_adds / max(1, possible),
         "energy_pj": {"total": sum(energy.values()), **energy},
         "counters": {
-            "vector_operations": measurement.operations.total() - multiply_adds,
+            "vector_operations": tally.operations.total() - multiply_adds,
             "multiply_adds": multiply_adds,
             "dram_bytes": events["dram_bytes"],
             "flush_cycles": events["flush_cycles"],
-            **{name: events[name] for name in _LINE_COUNTERS},
+            "l2_hit_lines": events["l2_hit_lines"],
+            "l2_miss_lines": events["l2_miss_lines"],
+            "cache_hit_lines": events["cache_hit_lines"],
+            "cache_miss_lines": events["cache_miss_lines"],
         },
     }
 
 
-def _peaks(hardware: Hardware) -> dict[str, float]:
+def _peaks(hardware: Hardware) -> Peaks:
     """The roofs of a roofline, for all cores together and data no wider than the units."""
     return {
         "vector_operations_per_cycle": hardware.cores * hardware.vector.lanes,
@@ -146,35 +196,25 @@ def _peaks(hardware: Hardware) -> dict[str, float]:
     }
 
 
-def _unit_entry(name: str, meter: Meter, total: Measurement) -> dict[str, Any]:
+def _unit_entry(name: str, meter: Meter, total: Tally) -> UnitEntry:
     stalls = dict(meter.stall_cycles)
     if name != "host":  # a core that had no tile of an op was idle throughout it
-        uncounted = total.compute_cycles - meter.busy_cycles - sum(stalls.values())
+        uncounted = total.cycles["compute"] - meter.busy_cycles - sum(stalls.values())
         stalls["idle"] = stalls.get("idle", 0) + uncounted
     listed = {cause: stalls[cause] for cause in sorted(stalls) if stalls[cause]}
     return {"busy_cycles": meter.busy_cycles, "stall_cycles": listed}
 
 
-def _tiles_entry(planned: Planned) -> dict[str, Any]:
-    if not planned.plans:
+def _tiles_entry(plans: Sequence[Plan]) -> TilesEntry:
+    if not plans:
         return {"count": 0, "shape": []}
-    first = planned.plans[0]
     return {
-        "count": sum(plan.output_tiles for plan in planned.plans),
-        "shape": list(first.output_tile),
-        "buffers": first.choice.buffers,
-        "steps": sum(plan.steps for plan in planned.plans),
+        "count": sum(plan.output_tiles for plan in plans),
+        "shape": list(plans[0].output_tile),
+        "buffers": plans[0].choice.buffers,
+        "steps": sum(plan.steps for plan in plans),
     }
 
 
-def _search_entry(planned: Planned, measurement: Measurement) -> dict[str, int]:
-    searches = planned.searches
-    return {
-        "fit_cycles": measurement.total_cycles + sum(s.fit_cycles - s.cycles for s in searches),
-        "points": sum(search.points for search in searches),
-        "simulated": sum(search.simulated for search in searches),
-    }
-
-
-def _tensor_entry(tensor: Tensor) -> dict[str, Any]:
+def _tensor_entry(tensor: Tensor) -> TensorEntry:
     return {"name": tensor.name, "shape": list(tensor.shape), "dtype": tensor.dtype}

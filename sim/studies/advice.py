@@ -5,8 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 from tilespad._support.errors import TilespadError
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import shared_memories
 from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.run.runner import Options, Progress, run_workload
+from tilespad.tiling.schedule import AUTO
 
 _LEAST_SPEEDUP = 1.01
 _MOST_ENTRIES = 6
@@ -39,20 +42,25 @@ def advice_for(
 
 
 def _schedule_changes(result: dict[str, Any]) -> Iterator[_Change]:
+    """Keys that are "auto" are the planner's, and left to it."""
     schedule = result["schedule"]
-    if schedule["tile"] != "best":
+    is_planned = schedule["plan"] == "graph"
+    if not is_planned and len(result["ops"]) > 1:
+        yield "Plan the whole graph, keeping tensors on chip", {"schedule.plan": "graph"}
+    if schedule["tile"] not in ("best", AUTO):
         yield "Search for the best tiles", {"schedule.tile": "best"}
-        if (schedule["buffers"] or result["hardware"]["scratchpad"]["buffers"]) == 1:
-            yield "Use two buffers for each operand", {"schedule.buffers": 2}
+    buffers = schedule["buffers"] or result["hardware"]["scratchpad"]["buffers"]
+    if schedule["tile"] != "best" and buffers == 1:
+        yield "Use two buffers for each operand", {"schedule.buffers": 2}
     if not schedule["overlap"]:
         yield "Let loads overlap stores", {"schedule.overlap": True}
-    if not schedule["fuse"] and len(result["ops"]) > 1:
+    if schedule["fuse"] is False and len(result["ops"]) > 1:
         yield "Fuse ops, which may change rounding", {"schedule.fuse": True}
     if schedule["staging"] == "copy":
         yield "Stage in place, without the host's copies", {"schedule.staging": "in-place"}
-    else:
+    elif schedule["staging"] != AUTO:
         yield "Have the host copy tiles together", {"schedule.staging": "copy"}
-    if schedule["interface"]["inputs"] != "acp":
+    if not is_planned and schedule["interface"]["inputs"] != "acp":
         yield "Move tiles through the coherent port", {"schedule.interface": "acp"}
 
 
@@ -66,9 +74,19 @@ def _hardware_changes(result: dict[str, Any]) -> Iterator[_Change]:
             settings[f"hardware.{path}"] = 2 * value
         return settings
 
+    hardware = Hardware.model_validate(result["hardware"])
+    sizes = [f"sram.{name}.bytes" for name, sram in hardware.sram.items() if not sram.shared]
     yield "Double the cores", doubled("cores")
     yield "Double the host's threads", doubled("host.threads")
-    yield "Double the scratchpads' size", doubled("scratchpad.bytes")
+    yield "Double the scratchpads' size", doubled(*sizes or ["scratchpad.bytes"])
+    # Only the planner puts anything in a shared SRAM.
+    for shared in shared_memories(hardware) if result["schedule"]["plan"] == "graph" else ():
+        table = f"sram.{shared.name}"
+        yield f"Double the size of the shared SRAM {shared.name}", doubled(f"{table}.bytes")
+        yield (
+            f"Double the bandwidth of the shared SRAM {shared.name}",
+            {f"hardware.{table}.bytes_per_cycle": 2 * shared.bytes_per_cycle},
+        )
     yield "Double the DMA's bus", doubled("dma.bus_bytes")
     yield "Double the DRAM's bandwidth", doubled("memory.gigabytes_per_second")
     if result["counters"]["vector_operations"]:

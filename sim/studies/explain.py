@@ -1,35 +1,38 @@
-"""A workload's tile plans, scratchpad maps, programs and first commands, as lines of text."""
+"""A workload's homes, tile plans, SRAM maps, programs and first commands, as lines of text."""
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from tilespad.accel.isa.commands import Command, Compute, Load, Stage
-from tilespad.accel.machine.compute import kernel_cost
+from tilespad.accel.cost.kernels import kernel_cost
+from tilespad.accel.isa.commands import Block, Command, Compute, Load
+from tilespad.accel.isa.stages import CoreStage
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import own_memories
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.plan.planner import Planner
-from tilespad.sim.run.runner import Options, planned_groups
-from tilespad.tiling.plan import Plan, Sweep
+from tilespad.sim.run.runner import Options, planned
+from tilespad.sim.studies.whereabouts import whereabouts
+from tilespad.tiling.plan import Plan, steps_in
 
 _COMMANDS_SHOWN = 12
 
 
 def explanation(workload: Workload) -> Iterator[str]:
-    """Every group in turn."""
-    planner = Planner(workload.hardware)
-    groups = planned_groups(workload, planner, Options(values=False))
+    """Every group in the order of issue, and then where each tensor lives."""
+    segments = list(planned(workload, Options(values=False)).segments(any_names=False))
     yield f"{workload.name} on {workload.hardware_name}"
     yield from (f"Note: {note}" for note in workload.notes)
-    for group in groups:
+    for op in (op for segment in segments for op in segment.ops):
         yield ""
-        yield from _heading(group)
-        plans, launch = planner.plan(group)[:2]
-        for number, (plan, stage) in enumerate(zip(plans, launch.stages, strict=True), 1):
-            if len(plans) > 1:
-                yield f"  Stage {number} of {len(plans)}"
+        yield from _heading(op.group)
+        stages = [stage for stage in op.stages if isinstance(stage, CoreStage)]
+        for number, (plan, stage) in enumerate(zip(op.plans, stages, strict=True), 1):
+            if len(stages) > 1:
+                yield f"  Stage {number} of {len(stages)}"
             yield from _plan_lines(plan, stage, workload.hardware)
+    yield ""
+    yield from whereabouts(workload.graph, segments)
 
 
 def _heading(group: Group) -> Iterator[str]:
@@ -46,23 +49,20 @@ def _heading(group: Group) -> Iterator[str]:
     yield f"  Placement: {group.placement}{fused}" + (f" ({reason})" if reason else "")
 
 
-def _plan_lines(plan: Plan, stage: Stage, hardware: Hardware) -> Iterator[str]:
+def _plan_lines(plan: Plan, stage: CoreStage, hardware: Hardware) -> Iterator[str]:
     tile, buffers, order = plan.choice
     yield "  Tile plan"
     yield f"    {plan.output_tiles:,} output tile(s) of {list(plan.output_tile)}, {buffers} buffer(s) per operand"
     yield f"    loops {list(plan.loops)} in steps of {list(tile)}, outermost first {list(order + plan.reduced)}"
     if plan.chunks > 1:
         yield f"    the reduced loops {list(plan.reduced)} stream through in {plan.chunks:,} chunks"
-    yield f"  Scratchpad map ({hardware.scratchpad.count} x {hardware.scratchpad.bytes} bytes)"
-    for buffer in sorted(
-        stage.buffers, key=lambda buffer: (buffer.scratchpad, buffer.offset_bytes)
-    ):
-        end = buffer.offset_bytes + buffer.size_bytes
-        yield f"    scratchpad {buffer.scratchpad}  bytes {buffer.offset_bytes:>7}..{end:<7}  {buffer.name}"
-    for number, phase in enumerate(plan.phases, 1):
-        step = phase.last if isinstance(phase, Sweep) else phase
+    if hardware.cores > 1:
+        yield f"    on {_cores_text(stage.cores)}"
+    yield from _map_lines(stage, hardware)
+    for number, (inner, _) in enumerate(steps := list(steps_in(plan.body, plan.counts)), 1):
+        step = inner.last or inner
         if step.program:
-            part = f", part {number} of {len(plan.phases)}" if len(plan.phases) > 1 else ""
+            part = f", part {number} of {len(steps)}" if len(steps) > 1 else ""
             inputs = ", ".join(f"input {n} is {plan.operands[n].name}" for n in step.reads)
             yield f"  Vector program{part} ({inputs or 'no inputs'})"
             yield from (f"    {line}" for line in step.program.listing())
@@ -74,14 +74,36 @@ def _plan_lines(plan: Plan, stage: Stage, hardware: Hardware) -> Iterator[str]:
         yield f"    ... ({plan.steps:,} steps in all)"
 
 
+def _cores_text(cores: Sequence[int]) -> str:
+    return f"core {cores[0]}" if len(cores) == 1 else f"cores {cores[0]} to {cores[-1]}"
+
+
+def _map_lines(stage: CoreStage, hardware: Hardware) -> Iterator[str]:
+    own = own_memories(hardware)
+    sizes = ", ".join(f"{memory.name}: {memory.size_bytes}" for memory in own)
+    if hardware.scratchpad_names:
+        sizes = f"{hardware.scratchpad.count} x {hardware.scratchpad.bytes}"
+    yield f"  Scratchpad map ({sizes} bytes)"
+    labels = {buffer: buffer.name for buffer in stage.buffers}
+    labels |= {homes[0].buffer: f"{name} (its home)" for name, homes in stage.homes.items()}
+    width = max((len(buffer.memory) for buffer in labels), default=0)
+    for buffer in sorted(labels, key=lambda buffer: (buffer.memory, buffer.offset_bytes)):
+        start, end = buffer.offset_bytes, buffer.offset_bytes + buffer.size_bytes
+        yield f"    {buffer.memory:<{width}}  bytes {start:>7}..{end:<7}  {labels[buffer]}"
+
+
+def _block_text(block: Block) -> str:
+    return f"{block.region.tensor} in place" if block.region else block.buffer.name
+
+
 def _command_line(command: Command, hardware: Hardware) -> str:
     if isinstance(command, Compute):
         kernel = command.kernel
         reads = ", ".join(
-            block.buffer.name + (" by img2col" if view.padding else "")
+            _block_text(block) + (" by img2col" if view.padding else "")
             for block, view in zip(command.reads, kernel.reads, strict=True)
         )
-        writes = ", ".join(block.buffer.name for block in command.writes)
+        writes = ", ".join(map(_block_text, command.writes))
         cycles = kernel_cost(kernel, hardware).cycles
         return f"{kernel.unit:<6} {reads or 'a constant'} -> {writes}  ({cycles:,} cycles)"
     region, buffer = command.region, command.block.buffer.name

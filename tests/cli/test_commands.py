@@ -67,7 +67,7 @@ def test_explain(cli):
     assert code == 0
     assert all(
         text in out
-        for text in ("8 chunks", "scratchpad 1", "reduce_sum.float32", "load   long_rows+16384")
+        for text in ("8 chunks", "scratchpad1", "reduce_sum.float32", "load   long_rows+16384")
     )
 
 

@@ -59,7 +59,7 @@ def paths(value, path=()):
         ("run", ["schedule", "tile"], json.loads("[" * 200 + "]" * 200), "nested too deep"),
         ("run", ["scratchpad_peak_bytes"], 10**400, "should be a count"),
         ("run", ["counters", "l2_hit_lines"], True, "`counters.l2_hit_lines` should be a count"),
-        ("run", ["hardware", "scratchpad", "count"], GONE, "scratchpad.count` is missing"),
+        ("run", ["memories", "dram", "peak_bytes"], GONE, "dram.peak_bytes` is missing"),
         ("run", ["ops", 0, "span"], [2, 1], "`ops[0].span` should be [first, end], not [2, 1]"),
         ("run", ["matrix_utilisation"], 1.5, "should be a share from 0 to 1"),
         ("sweep", ["points", 1, "pareto"], 1, "`points[1].pareto` should be true or false"),
@@ -88,6 +88,12 @@ def test_memories_stand_in_for_the_scratchpads_size_and_unknown_keys_pass(saved)
     document = changed(json.loads((saved / "run.json").read_text()), ["hardware", "scratchpad"], {})
     memories = {"ub": {"read_bytes": 1, "written_bytes": 2, "peak_bytes": 3, "later": None}}
     check_result(document | {"memories": memories, "later": [1]})
+
+
+def test_a_result_without_memories_needs_the_scratchpads_size():
+    document = json.loads((ROOT / "tests/fixtures/format-1/result.json").read_text())
+    with pytest.raises(tilespad.TilespadError, match=r"scratchpad\.count` is missing"):
+        check_result(changed(document, ["hardware", "scratchpad", "count"], GONE))
 
 
 def test_the_schema_lists_every_key_that_a_run_writes():

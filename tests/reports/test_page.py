@@ -73,9 +73,12 @@ def test_the_figures_draw_the_jsons_numbers(saved):
     assert mark.get_xydata().tolist() == [
         [8 * 64 * 64 / counters["dram_bytes"], 8 * 64 * 64 / cycles]
     ]
-    kib, edges, _ = axes["scratchpad"][0].patches[0].get_data()
+    areas = [panel.patches[0].get_data() for panel in axes["scratchpad"]]
     held = sum(op["scratchpad_peak_bytes"] * op["cycles"]["compute"] for op in ops)
-    assert (1024 * kib @ (edges[1:] - edges[:-1]), edges[-1]) == (held, total)
+    drawn = sum(1024 * kib @ (edges[1:] - edges[:-1]) for kib, edges, _ in areas)
+    launching = sum(end - start for start, end, _ in result["timeline"]["lanes"]["host.launch"])
+    assert held - launching * result["scratchpad_peak_bytes"] <= drawn <= held
+    assert {edges[-1] for _, edges, _ in areas} == {total}
     assert axes["energy"][0].get_xlabel() == "energy (\u00b5J)"
     microjoules = sum(axes["energy"][0].containers[0].datavalues)
     assert microjoules == pytest.approx(result["energy_pj"]["total"] / 1e6)

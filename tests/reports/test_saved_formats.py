@@ -1,6 +1,7 @@
 """Files that earlier versions saved open whole. Add a folder for each format, and change none."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,17 @@ FIXTURES = ROOT / "tests" / "fixtures"
 SAVED = sorted(FIXTURES.glob("format-*/*.json"))
 
 
+def test_a_stored_graph_scenario_runs_on_its_stored_hardware_and_schedule():
+    """Its cycles are the planner's to improve, so they are not pinned."""
+    folder = FIXTURES / "format-2"
+    saved = tilespad.load(folder / "result.json").to_dict()
+    scenario = tomllib.loads((folder / "graph.toml").read_text(encoding="utf-8"))
+    scenario |= {"hardware": saved["hardware"], "schedule": saved["schedule"]}
+    result = tilespad.run(scenario, values=False).to_dict()
+    assert list(result["memories"]) == list(saved["memories"])
+    assert result["counters"]["multiply_adds"] == saved["counters"]["multiply_adds"]
+
+
 def test_every_format_has_a_result_and_a_sweep():
     names = ("result.json", "sweep.json")
     assert {FIXTURES / f"format-{n + 1}" / name for n in range(FORMAT) for name in names} <= {
@@ -21,7 +33,8 @@ def test_every_format_has_a_result_and_a_sweep():
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.name}")
-def test_a_saved_file_opens_and_reports(path, tmp_path):
+def test_a_saved_file_opens_and_reports(path, tmp_path, monkeypatch):
+    monkeypatch.setattr("tilespad.reports.folder.FORMATS", ["svg"])  # the others only take time
     saved = json.loads(path.read_text(encoding="utf-8"))
     loaded = tilespad.load(path)
     assert isinstance(loaded, tilespad.Sweep if "points" in saved else tilespad.Result)

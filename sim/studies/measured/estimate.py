@@ -85,7 +85,7 @@ class Estimator:
                     built[key] = self._hardware(combined(values, columns))
                 found[index] = self._time(row.work, built[key])
             done, stream_cycles, dram_bytes = found[index]
-            late = transfers.dram_delay_cycles(stream_cycles, dram_bytes, bytes_per_cycle)
+            late = transfers.memory_delay_cycles(stream_cycles, dram_bytes, bytes_per_cycle)
             yield values[SETUP] + done + late - CYCLES_AFTER_STATUS[direction]
 
     def _hardware(self, values: Values) -> Hardware:

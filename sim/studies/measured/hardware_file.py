@@ -11,15 +11,20 @@ from tilespad.accel.spec.presets import PRESETS, resolve_hardware
 DEFAULT_BASE = "axi-dma"
 
 
-def hardware_text(document: Mapping[str, Any], base_name: str, base: Hardware) -> str:
+def hardware_text(
+    document: Mapping[str, Any], base_name: str, base: Hardware, schedule: Mapping[str, Any]
+) -> str:
     """TOML that names only a preset. A base file's keys are copied, so that it can move."""
     preset = lowered(base_name) if lowered(base_name) in PRESETS else DEFAULT_BASE
     inherited = dict(_dotted(resolve_hardware(preset).model_dump()))
     entries = {
         key: (value, "assumed: as in the base")
         for key, value in _dotted(base.model_dump())
-        if value != inherited[key] and value is not None
+        if value != inherited.get(key) and value is not None
     }
+    if lowered(base_name) not in PRESETS:
+        for key, value in _dotted(schedule, "schedule."):
+            entries[key] = value, "assumed: as in the base"
     for key, finding in document["keys"].items():
         mark = "assumed" if finding["source"] == "base" else "measured"
         entries[key] = finding["value"], f"{mark}: {finding['note']}"

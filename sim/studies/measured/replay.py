@@ -4,14 +4,15 @@ from functools import lru_cache
 
 from tilespad._support.errors import located
 from tilespad._support.schema import checked
-from tilespad.accel.isa.commands import Block, Buffer, Launch, Load, Region, Stage, Store
+from tilespad.accel.isa.commands import Block, Buffer, Load, Region, Store
+from tilespad.accel.isa.stages import CoreStage, Segment
 from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.presets import overlaid
+from tilespad.accel.spec.presets.layers import overlaid
 from tilespad.ops.language.patterns import Access, Axis, Pattern, Tensor
 from tilespad.ops.language.values import Value
 from tilespad.sim.studies.measured.table import Measured, Pipeline, Transfer
-from tilespad.tiling.launch import launch_of
+from tilespad.tiling.launch import stages_of
 from tilespad.tiling.request import scheduled
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.tiler import Tiler
@@ -24,25 +25,26 @@ CYCLES_AFTER_STATUS = {"read": 2, "write": 1}
 _TEST_BENCH = {
     "cores": 1,
     "host": {"launch_cycles": 0},
-    "scratchpad": {"bytes": 2**40, "bytes_per_cycle": 2**40, "alignment_elements": 1},
+    "scratchpad": {"count": 1, "bytes": 2**40, "bytes_per_cycle": 2**40, "alignment_elements": 1},
 }
 
 
 def _hardware_of(row: Measured, base: Hardware) -> Hardware:
     """The test bench around `base`, with the row's own hardware columns laid over it."""
+    bench = overlaid(base.model_dump(exclude={"sram"}), _TEST_BENCH)
     with located(row.place):
-        return checked(Hardware, overlaid(overlaid(base.model_dump(), _TEST_BENCH), row.hardware))
+        return checked(Hardware, overlaid(bench, row.hardware))
 
 
 def predicted_cycles(row: Measured, base: Hardware) -> int:
     """The row's `total_cycles` on `base`, with the row's own hardware columns laid over it."""
     hardware, work = _hardware_of(row, base), row.work
     if isinstance(work, Transfer):
-        launch, last = _transfer_launch(work), "write" if work.writing else "read"
+        segment, last = _transfer_segment(work, hardware), "write" if work.writing else "read"
     else:
         hardware = _with_compute_time(hardware, work)
-        launch, last = _pipeline_launch(work, hardware), "write"
-    return simulate(hardware, launch).compute_cycles - CYCLES_AFTER_STATUS[last]
+        segment, last = _pipeline_segment(work, hardware), "write"
+    return simulate(hardware, segment).total.cycles["compute"] - CYCLES_AFTER_STATUS[last]
 
 
 @lru_cache(maxsize=4096)
@@ -53,16 +55,24 @@ def region_of(work: Transfer) -> Region:
     return Region("data", "uint8", shape, (work.stride_bytes, 1), pitch, packed=False)
 
 
-def _transfer_launch(work: Transfer) -> Launch:
+def _transfer_segment(work: Transfer, hardware: Hardware) -> Segment:
     region = region_of(work)
     shape, pitch = region.shape, work.row_bytes + 1
-    buffer = Buffer("data", 0, 0, work.rows * pitch)
+    buffer = Buffer("data", hardware.scratchpad_names[0], 0, work.rows * pitch)
     kind = Store if work.writing else Load
     command = kind(region, work.start_addr_bytes, Block(buffer, shape, "uint8", pitch))
     stored = work.rows * work.row_bytes * work.writing
-    stage = Stage((buffer,), 1, lambda: lambda job: [command], stored, resident=(buffer,))
     end = work.start_addr_bytes + work.rows * work.stride_bytes + work.row_bytes
-    return Launch({"data": end}, stages=(stage,))
+    stage = CoreStage(
+        cores=[0],
+        buffers=(buffer,),
+        jobs=1,
+        commands=lambda: lambda job: [command],
+        tensor_elements={"data": end},
+        stored_elements=stored,
+        resident=(buffer,),
+    )
+    return Segment([stage])
 
 
 def _with_compute_time(hardware: Hardware, work: Pipeline) -> Hardware:
@@ -76,7 +86,7 @@ def _with_compute_time(hardware: Hardware, work: Pipeline) -> Hardware:
     return hardware.model_copy(update={"vector": vector.model_copy(update=changes)})
 
 
-def _pipeline_launch(work: Pipeline, hardware: Hardware) -> Launch:
+def _pipeline_segment(work: Pipeline, hardware: Hardware) -> Segment:
     def at(name: str, address: int) -> Access:
         return Access(Tensor(name, (address + work.tensor_bytes,), "uint8"), (Axis(0, 1),), address)
 
@@ -90,4 +100,4 @@ def _pipeline_launch(work: Pipeline, hardware: Hardware) -> Launch:
         tile=work.tile_bytes, buffers=work.buffers, overlap=work.overlap, staging="in-place"
     )
     tiler = Tiler(pattern, hardware, schedule)
-    return launch_of([tiler.plan(scheduled(tiler))], schedule)
+    return Segment(stages_of([tiler.plan(scheduled(tiler))], schedule, [[0]]))

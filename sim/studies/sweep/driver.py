@@ -15,7 +15,7 @@ from tilespad._support.schema import lowered, plain
 from tilespad._support.sweeps import METRICS, Point
 from tilespad._support.version import FORMAT, VERSION
 from tilespad.sim.inputs.topology.scenario import DTYPE_SETTING
-from tilespad.sim.inputs.workload import Request, sweep_table
+from tilespad.sim.inputs.workload import Request, Workload, sweep_table
 from tilespad.sim.studies.sweep.cluster import cluster_rows
 from tilespad.sim.studies.sweep.dependencies import Dependencies
 from tilespad.sim.studies.sweep.effects import without_effect
@@ -103,7 +103,7 @@ def run_sweep(request: Request, question: Question, execution: Execution) -> dic
         "vary": grid,
         "objective": goal.objective,
         "limits": goal.limits,
-        **_conclusions(grid, points, goal, overridden),
+        **_conclusions(grid, points, goal, overridden, workload),
         "points": points,
     }
 
@@ -152,7 +152,7 @@ def _rows(job: Job, grid: Grid, execution: Execution) -> list[Row]:
 
 
 def _conclusions(
-    grid: Grid, points: list[Point], goal: Goal, overridden: Container[str]
+    grid: Grid, points: list[Point], goal: Goal, overridden: Container[str], workload: Workload
 ) -> dict[str, Any]:
     """Also marks each feasible point as on the front or not, and within the limits or not."""
     feasible = [point for point in points if "cycles" in point]
@@ -167,5 +167,5 @@ def _conclusions(
     return {
         "best": copy.deepcopy(best),
         "pareto_over": over,
-        "no_effect": list(without_effect(grid, points, overridden)),
+        "no_effect": list(without_effect(grid, points, overridden, workload)),
     }

@@ -1,21 +1,37 @@
 """Which varied keys made no difference, and what hid them."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from tilespad._support.sweeps import METRICS, Point
+from tilespad.sim.inputs.workload import Workload
 from tilespad.sim.studies.sweep.grid import Grid
 
 # A hidden unit still shows in the first and last tile, so exact equality would miss most cases.
 _NEGLIGIBLE = 0.01
+_ROOM = re.compile(r"hardware\.(scratchpad\.(bytes|count)|sram\.[^.]+\.bytes)")
+_PRICE = re.compile(r"hardware\.(energy\..+|sram\.[^.]+\.(pj_per_byte|leakage_mw))")
+_NOT_FOR_GRAPHS = (
+    (
+        "hardware.scratchpad.buffers",
+        "the planner chooses the buffers; vary schedule.buffers to bind it",
+    ),
+    (
+        ("hardware.l2.", "hardware.acp.", "hardware.cache."),
+        'only schedule.plan = "ops" uses the caches',
+    ),
+)
 _SIDE_EFFECTS = {"time_seconds": "time", "energy_pj": "energy", "max_abs": "numerical error"}
 
 
 def without_effect(
-    grid: Grid, points: Sequence[Point], overridden: Container[str]
+    grid: Grid, points: Sequence[Point], overridden: Container[str], workload: Workload
 ) -> Iterator[dict[str, Any]]:
     """The keys that move the cycles by less than 1%, whatever the other keys are."""
+    shared = [name for name, sram in workload.hardware.sram.items() if sram.shared]
+    unused = tuple(f"hardware.sram.{name}." for name in shared if workload.schedule.plan == "ops")
     stride = len(points)
     for key, values in grid.items():
         stride //= len(values)
@@ -33,7 +49,7 @@ def without_effect(
             for metric, word in _SIDE_EFFECTS.items()
             if _largest_change(compared, metric) >= _NEGLIGIBLE
         ]
-        if others and key.lower().startswith("hardware.energy."):
+        if others and _PRICE.fullmatch(key.lower()):
             continue  # it did all that it is for
         units = Counter(point["bottleneck"] for line in compared for point in line)
         bottleneck = units.most_common(1)[0][0]
@@ -41,9 +57,14 @@ def without_effect(
         if others:
             what = f"{what or 'changed no cycles'}, though it changed the {' and '.join(others)}"
         why = f"the bottleneck is {'mostly ' * (len(units) > 1)}{bottleneck}"
-        is_room = key.lower() in ("hardware.scratchpad.bytes", "hardware.scratchpad.count")
-        if is_room and not _largest_change(compared, "scratchpad_peak_bytes"):
+        if _ROOM.fullmatch(key.lower()) and not _largest_change(compared, "scratchpad_peak_bytes"):
             why = f"a tile that fits gains nothing from more room, and {why}"
+        if key.lower().startswith(unused) and not change:
+            why = 'only schedule.plan = "graph" puts anything in a shared SRAM'
+        if workload.schedule.plan == "graph" and not change:
+            why = next(
+                (text for start, text in _NOT_FOR_GRAPHS if key.lower().startswith(start)), why
+            )
         if not any(point["cycles"]["total"] for line in compared for point in line):
             why = "no op needs any cycles"
         if key in overridden and not change:

@@ -9,9 +9,11 @@ from tilespad._support import limits
 from tilespad._support.errors import TilespadError, located, quoted
 from tilespad._support.schema import lowered
 from tilespad.accel.isa.dtypes import BYTES
+from tilespad.accel.spec.memories import own_memories
 from tilespad.accel.spec.presets import PRESETS
-from tilespad.sim.inputs.workload import Request, open_workload, origin_of, workload_path
+from tilespad.sim.inputs.workload import Request, Workload, open_workload, origin_of, workload_path
 from tilespad.sim.studies.sweep.values import values_of
+from tilespad.tiling.schedule import AUTO
 
 Settings = dict[str, Any]
 Grid = dict[str, list[Any]]
@@ -31,7 +33,7 @@ def grid_for(request: Request, vary: Any, table: Mapping[str, Any]) -> Grid:
         with located(origin_of(request.workload)):
             grid = _beside_scenario(_checked(table, "sweep"), request)
     else:
-        grid = {"schedule.tile": _default_tiles(request), "schedule.buffers": _DEFAULT_BUFFERS}
+        grid = _default_grid(open_workload(request))
     pinned = set(map(lowered, request.settings))
     if request.hardware is not None:
         pinned |= {"hardware", "hardware.base"}
@@ -102,15 +104,26 @@ def _beside_scenario(grid: Grid, request: Request) -> Grid:
     }
 
 
-def _default_tiles(request: Request) -> list[Any]:
-    """Doublings up to what one scratchpad or the largest tensor holds, and "fit" to compare with."""
-    workload = open_workload(request)
-    scratchpad = workload.hardware.scratchpad
+def _default_grid(workload: Workload) -> Grid:
+    """Tiles by buffers, with what a run would choose by itself to compare with."""
+    is_planned = workload.schedule.plan == "graph"
+    return {
+        "schedule.tile": [*_default_tiles(workload), AUTO if is_planned else "fit"],
+        "schedule.buffers": [*_DEFAULT_BUFFERS, *[AUTO] * is_planned],
+    }
+
+
+def _default_tiles(workload: Workload) -> list[int]:
+    """Doublings up to what one SRAM for vectors, or the largest tensor, holds."""
+    scratchpad, memories = workload.hardware.scratchpad, own_memories(workload.hardware)
+    room_bytes = max(
+        m.size_bytes for m in [m for m in memories if "vectors" in m.holds] or memories
+    )
     largest = [max(n.inputs + n.outputs, key=lambda t: t.size) for n in workload.graph.nodes]
-    top = max(min(scratchpad.bytes // BYTES[t.dtype], 2 * t.size - 1) for t in largest)
+    top = max(min(room_bytes // BYTES[t.dtype], 2 * t.size - 1) for t in largest)
     doublings = max(1, (top // scratchpad.alignment_elements).bit_length())
     sizes = [scratchpad.alignment_elements << n for n in range(doublings)]
     least, most = _DEFAULT_SIZES
     elements = sum(tensor.size for tensor in largest)
     quick = sum(elements <= _DEFAULT_MOST_TILES * size for size in sizes)
-    return [*sizes[-min(most, max(least, quick)) :], "fit"]
+    return sizes[-min(most, max(least, quick)) :]

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilespad._support.errors import TilespadError, located
 from tilespad._support.schema import lowered
+from tilespad.accel.spec.memories import on_chip_bytes
 from tilespad.sim.inputs.workload import Request, Workload, open_workload, origin_of
 from tilespad.sim.run.accuracy import Accuracy
 from tilespad.sim.run.runner import Options, run_workload
@@ -65,7 +66,7 @@ def described(settings: Settings) -> str:
 def _row(result: dict[str, Any], workload: Workload) -> Row:
     hardware, ops = workload.hardware, result["ops"]
     row = {key: result[key] for key in _COPIED}
-    row["scratchpad_bytes"] = hardware.cores * hardware.scratchpad.count * hardware.scratchpad.bytes
+    row["scratchpad_bytes"] = on_chip_bytes(hardware)
     row["bottleneck"] = result["bottleneck"]
     if tiled := [op for op in ops if op["tiles"]["count"]]:
         op = max(tiled, key=lambda op: op["cycles"]["total"])

@@ -2,17 +2,21 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from tilespad._support.errors import TilespadError
 from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.plan.planner import Planner
-from tilespad.sim.run.runner import Options, planned_groups
+from tilespad.sim.run.runner import Options, planned
 from tilespad.sim.studies.sweep.grid import Grid, Settings, points_of, root_of
 from tilespad.sim.studies.sweep.point import Job, Row
 
 _MOST_PARTNERS = 256
+# The keys of the hardware and the schedule whose values can rule out another's.
+_INTERDEPENDENT = re.compile(
+    r"hardware(\.base|\.sram.*|\.matrix\.(dataflow|weight_buffers))?|schedule\.(plan|interface.*)"
+)
 
 
 def check_grid(job: Job, grid: Grid) -> tuple[Workload, set[str]]:
@@ -20,8 +24,12 @@ def check_grid(job: Job, grid: Grid) -> tuple[Workload, set[str]]:
 
     Gives one point's workload, and the keys that reach no op because something overrides them.
     """
-    # Shapes and attributes may be right only together; other keys are right or wrong alone.
-    coupled = {k: v for k, v in grid.items() if root_of(k) not in ("hardware", "schedule")}
+    # Shapes and attributes may be right only together; most other keys are right or wrong alone.
+    coupled = {
+        key: values
+        for key, values in grid.items()
+        if root_of(key) not in ("hardware", "schedule") or _INTERDEPENDENT.fullmatch(key.lower())
+    }
     anchor, workload = _first_to_open(job, next(points_of(grid)), coupled, 0)
     overridden = set()
     for key, values in grid.items():
@@ -48,7 +56,7 @@ def check_not_broken(job: Job, rows: Sequence[Row]) -> None:
     if reason and all(row.get("infeasible") == reason for row in rows):
         try:
             workload = job.opened({})
-            planned_groups(workload, Planner(workload.hardware), Options())
+            planned(workload, Options())
         except TilespadError as error:
             if job.reason(error) == reason:
                 raise

@@ -4,9 +4,10 @@ from argparse import Namespace
 
 from tilespad._cli.destinations import Destinations
 from tilespad._support.errors import located
-from tilespad.accel.spec.presets import resolve_hardware
+from tilespad.accel.spec.presets import hardware_with_chain
 from tilespad.reports.common.console import plain_console, say
 from tilespad.reports.validation import print_calibration
+from tilespad.sim.inputs.schedule_defaults import schedule_defaults
 from tilespad.sim.studies.measured.calibration import calibration
 from tilespad.sim.studies.measured.hardware_file import DEFAULT_BASE, hardware_text
 from tilespad.sim.studies.measured.table import read_measured
@@ -17,12 +18,15 @@ def execute(arguments: Namespace) -> None:
     destinations = Destinations(arguments.json, arguments.out)
     destinations.spare([arguments.table])
     base_name = DEFAULT_BASE if arguments.hardware is None else arguments.hardware
-    base = resolve_hardware(base_name)
+    base, chain = hardware_with_chain(base_name)
+    schedule = schedule_defaults(chain.schedules)
     rows = read_measured(arguments.table, describes_hardware=False)
     with located(str(arguments.table)):
         document = calibration(rows, base)
 
-    destinations.add(arguments.out, lambda: hardware_text(document, base_name, base).encode())
+    destinations.add(
+        arguments.out, lambda: hardware_text(document, base_name, base, schedule).encode()
+    )
     destinations.deliver(document, lambda: print_calibration(plain_console(), document))
     for warning in document["warnings"]:
         say(plain_console(stderr=True), f"tilespad: warning: {warning}")

@@ -6,7 +6,8 @@ from argparse import Namespace
 from tilespad._cli.destinations import printing
 from tilespad._support.errors import TilespadError, unknown
 from tilespad._support.schema import lowered
-from tilespad.accel.spec.presets import PRESETS, resolved_text
+from tilespad.accel.spec.presets import PRESETS
+from tilespad.accel.spec.presets.listing import resolved_text
 from tilespad.ops.library.catalog import all_operators, operator_named
 from tilespad.reports.common.wording import printable
 from tilespad.sim.inputs.workload import EXAMPLES

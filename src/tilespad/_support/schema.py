@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -108,8 +108,12 @@ def checked(schema: type[_T], table: Any, path: str = "") -> _T:
         error = min(failure.errors(), key=lambda found: found["type"] != "extra_forbidden")
     key = ".".join(str(part)[:80] for part in (path, *error["loc"]) if part != "")
     if error["type"] == "extra_forbidden":
-        for part in error["loc"][:-1]:
-            schema = _inner_schema(schema.model_fields[str(part)].annotation)
+        parts = iter(error["loc"][:-1])
+        for part in parts:
+            annotation = schema.model_fields[str(part)].annotation
+            schema = _inner_schema(annotation)
+            if get_origin(annotation) is dict:
+                next(parts)  # the name of one of its tables
         problem = unknown("key", error["loc"][-1], schema.model_fields)
     else:
         problem = problem_text(error)

@@ -1,4 +1,4 @@
 """The program's version, and that of the files it saves."""
 
 VERSION = "0.1.0"
-FORMAT = 1
+FORMAT = 2

@@ -10,7 +10,7 @@ from helpers import normal, run_op, scenario, timing
 from tilespad.accel.machine.caches import CoherentPorts
 from tilespad.accel.spec.presets import resolve_hardware
 from tilespad.ops.language.patterns import Tensor
-from tilespad.sim.plan.residency import L2Contents
+from tilespad.sim.plan.by_op.residency import L2Contents
 from tilespad.tiling.schedule import Schedule
 
 ONE_TILE = scenario("relu", (1, 2048))  # 128 lines

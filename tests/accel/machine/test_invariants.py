@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
+from segments import Dram, on_cores
 
 from tilespad._support.errors import InvariantError
-from tilespad.accel.isa.commands import Block, Buffer, Launch, Load, Region, Stage, Store
+from tilespad.accel.isa.commands import Block, Buffer, Load, Region, Store
+from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.dma import DmaChannel
 from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.spec.presets import resolve_hardware
 from tilespad.sim.run.accuracy import compare
 
-A, B = Buffer("a", 0, 0, 16), Buffer("b", 0, 16, 16)
+A, B = Buffer("a", "scratchpad0", 0, 16), Buffer("b", "scratchpad0", 16, 16)
 X, Y = (Region(name, "float16", (8,), (1,), 8, packed=False) for name in "xy")
 DATA = np.arange(16, dtype=np.float16)
 
@@ -24,9 +26,11 @@ def copy(buffer, source, target):
 
 
 def execute(commands, buffers=(A, B)):
-    tensors = {"x": DATA.copy(), "y": np.zeros(16, np.float16)}
-    stage = Stage(buffers, 1, lambda: lambda job: commands, stored_elements=16)
-    simulate(resolve_hardware("smv"), Launch({"x": 16, "y": 16}, ("y",), (stage,)), tensors)
+    tensors = Dram(x=DATA.copy(), y=np.zeros(16, np.float16))
+    stage = on_cores(
+        [commands], buffers=buffers, tensor_elements={"x": 16, "y": 16}, stored_elements=16
+    )
+    simulate(resolve_hardware("smv"), Segment([stage]), tensors)
     return tensors["y"]
 
 
@@ -58,7 +62,11 @@ def test_a_broken_stream_is_caught(commands, message):
 
 
 @pytest.mark.parametrize(
-    ("buffer", "message"), [(Buffer("b", 0, 8, 16), "overlaps"), (Buffer("b", 3, 0, 16), "outside")]
+    ("buffer", "message"),
+    [
+        (Buffer("b", "scratchpad0", 8, 16), "overlaps"),
+        (Buffer("b", "scratchpad3", 0, 16), "outside"),
+    ],
 )
 def test_a_broken_allocation_is_caught(buffer, message):
     with pytest.raises(InvariantError, match=message):

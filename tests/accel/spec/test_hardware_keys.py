@@ -7,8 +7,9 @@ from functools import cache
 import pytest
 from helpers import ROOT, scenario, timing
 
-from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.hardware import Hardware, Sram
 from tilespad.accel.spec.presets import PRESETS
+from tilespad.sim.inputs.workload import Request, open_workload
 
 # A wide vector unit leaves the DMA as the limit.
 AXI = {
@@ -17,6 +18,22 @@ AXI = {
     "hardware.scratchpad.bytes_per_cycle": 512,
 }
 STRIDED = AXI | {"schedule.staging": "in-place"}
+NAMED = {
+    "hardware.sram.first": {"bytes": "32 KiB"},
+    "hardware.sram.second": {"bytes": "8 KiB"},
+}
+# The product is too large for the cores' own SRAMs, and both cores read all of the second factor.
+CHAIN = scenario("matmul", (128, 64), (64, 64))
+CHAIN["ops"].append({"op": "matmul", "inputs": ["y", "x1"], "output": "z"})
+SHARED = {
+    "hardware": "edge-npu",
+    "hardware.cores": 2,
+    "hardware.memory.gigabytes_per_second": 2,
+    "hardware.sram.own": {"bytes": "8 KiB"},
+    "hardware.sram.global": {"bytes": "64 KiB", "shared": True, "bytes_per_cycle": 16},
+    "schedule.tile": [16, 64],
+    "schedule.buffers": 1,
+}
 # Workloads on smv, unless their settings name other hardware.
 RUNS = {
     "relu": (scenario("relu", (5, 8196)), {}),
@@ -33,6 +50,8 @@ RUNS = {
         scenario("softmax", (1, 8192)),
         {"schedule.interface": "cache", "schedule.tile": 1024},
     ),
+    "named": (scenario("relu", (5, 8196)), NAMED),
+    "shared": (CHAIN, SHARED),
     "axi": (scenario("relu", (8, 4096)), AXI | {"schedule.tile": 4096}),
     "uneven bursts": (
         scenario("relu", (8, 1003)),
@@ -57,6 +76,14 @@ CASES = {
     "scratchpad.alignment_elements": ("relu", 64),
     "scratchpad.buffers": ("relu", 2),
     "scratchpad.bytes_per_cycle": ("relu", 4),
+    "sram.NAME.bytes": ("named", 8192),
+    "sram.NAME.holds": ("named", ["weights"]),
+    "sram.NAME.shared": ("named", True),
+    "sram.NAME.bytes_per_cycle": ("shared", 32),
+    "sram.NAME.latency_cycles": ("shared", 5),
+    "sram.NAME.multicast": ("shared", False),
+    "sram.NAME.pj_per_byte": ("shared", 1),
+    "sram.NAME.leakage_mw": ("shared", 1),
     "vector.lanes": ("relu", 16),
     "vector.format": ("relu", "float16"),
     "matrix.rows": ("matmul", 4),
@@ -126,6 +153,7 @@ CASES = {
     "energy.sram_leakage_mw_per_mib": ("relu", 1),
     "energy.lane_leakage_mw": ("relu", 1),
 }
+CHANGED_SRAM = {"named": "first", "shared": "global"}
 MARKED = re.compile(r"[\w.]+ = [^#]+  # (published|measured|assumed)(: .+)?")
 
 
@@ -149,7 +177,7 @@ def keys_in(table, prefix=""):
             yield prefix + name
 
 
-KEYS = list(keys_of(Hardware))
+KEYS = [*(key for key in keys_of(Hardware) if key != "sram"), *keys_of(Sram, "sram.NAME.")]
 
 
 @cache
@@ -162,9 +190,11 @@ def test_each_key_moves_a_result(key):
     assert key in CASES, f"add a case for {key}"
     run, value = CASES[key]
     workload, settings = RUNS[run]
-    changed = timing(workload, settings | {f"hardware.{key}": value})
+    setting = f"hardware.{key}".replace("NAME", CHANGED_SRAM.get(run, ""))
+    changed = timing(workload, settings | {setting: value})
     # Sizes also feed leakage, which would hide a key that the timing ignores.
-    watched = "energy_pj" if key.startswith("energy.") else "cycles"
+    is_energy = key.startswith("energy.") or key.endswith(("pj_per_byte", "leakage_mw"))
+    watched = "energy_pj" if is_energy else "cycles"
     watched = "time_seconds" if key == "clock_mhz" else watched
     assert changed[watched] != unchanged(run)[watched]
 
@@ -189,9 +219,10 @@ def test_a_listed_preset_is_a_whole_hardware_file(preset, cli, tmp_path):
     assert code == 0
     assert all(map(MARKED.fullmatch, value_lines(text)))
     (tmp_path / "mine.toml").write_text(text, encoding="utf-8")
-    named, saved = (timing(RUNS["gelu"][0], None, h)["hardware"] for h in (preset, "mine.toml"))
-    assert saved == named
-    assert set(keys_in(tomllib.loads(text))) == set(keys_in(named))
+    named, saved = (open_workload(Request(RUNS["gelu"][0], h)) for h in (preset, "mine.toml"))
+    assert (saved.hardware, saved.schedule) == (named.hardware, named.schedule)
+    listed = {key for key in keys_in(tomllib.loads(text)) if not key.startswith("schedule.")}
+    assert listed == set(keys_in(named.hardware.model_dump(exclude_unset=True)))
 
 
 def test_an_inherited_value_is_listed_as_assumed(cli):

@@ -10,11 +10,13 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import tilespad
-from tilespad.accel.spec.presets import PRESETS
+from tilespad.accel.spec.presets import PRESETS, resolve_hardware
 
+WITH_SCRATCHPADS = [name for name in PRESETS if resolve_hardware(name).scratchpad_names]
+OP_BY_OP = {"schedule.plan": "ops"}  # the graph's planner tiles for cycles, not for traffic
 SETTINGS = st.fixed_dictionaries(
     {
-        "hardware": st.sampled_from(list(PRESETS)),
+        "hardware": st.sampled_from(WITH_SCRATCHPADS),
         "hardware.scratchpad.bytes": st.sampled_from([768, 2048, 32768]),
         "hardware.cores": st.integers(1, 3),
         "schedule.buffers": st.integers(1, 2),
@@ -205,7 +207,7 @@ def test_bias_batch_norm_and_activation_fuse_onto_the_output_tile():
     np.testing.assert_allclose(fused.outputs["y"], plain.outputs["y"], rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", WITH_SCRATCHPADS)
 @pytest.mark.parametrize(
     "workload",
     [
@@ -216,10 +218,8 @@ def test_bias_batch_norm_and_activation_fuse_onto_the_output_tile():
 )
 def test_a_larger_scratchpad_never_moves_more(workload, preset):
     sizes = [int(4096 * 1.35**n) for n in range(16)]
-    moved = [
-        sum(timing(workload, {"hardware.scratchpad.bytes": n}, preset)["traffic_bytes"].values())
-        for n in sizes
-    ]
+    results = [timing(workload, OP_BY_OP | {"hardware.scratchpad.bytes": n}, preset) for n in sizes]
+    moved = [sum(result["traffic_bytes"].values()) for result in results]
     assert moved == sorted(moved, reverse=True)
     assert moved[-1] < moved[0]
 
@@ -228,8 +228,8 @@ def test_a_larger_scratchpad_never_moves_more(workload, preset):
 def test_best_searches_shapes(preset):
     workload = scenario("conv", (1, 64, 28, 28), (64, 64, 3, 3), padding="same")
     assert (
-        timing(workload, {"schedule.tile": "best"}, preset)["cycles"]["total"]
-        < timing(workload, {}, preset)["cycles"]["total"]
+        timing(workload, OP_BY_OP | {"schedule.tile": "best"}, preset)["cycles"]["total"]
+        < timing(workload, OP_BY_OP, preset)["cycles"]["total"]
     )
 
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import normal, reference_path, timing
 
 import tilespad
-from tilespad.accel.spec.presets import hardware_with_notes
+from tilespad.accel.spec.presets import hardware_with_chain
 from tilespad.sim.inputs.topology.layers import read_layers
 
 GEMM = "Layer, M, N, K,\n"
@@ -42,7 +42,8 @@ def saved(text, name="net.csv"):
 
 
 def configured(text):
-    return hardware_with_notes(str(saved(text, "array.cfg")), Path())
+    hardware, chain = hardware_with_chain(str(saved(text, "array.cfg")))
+    return hardware, chain.notes
 
 
 def shapes(op):
@@ -244,7 +245,8 @@ def test_scalesims_configurations_load():
         parser = configparser.ConfigParser()
         parser.read(path)
         given = parser["architecture_presets"]
-        hardware, notes = hardware_with_notes(str(path), Path())
+        hardware, chain = hardware_with_chain(str(path))
+        notes = chain.notes
         assert hardware.matrix.rows == int(given["ArrayHeight"])
         assert hardware.matrix.cols == int(given["ArrayWidth"])
         assert hardware.matrix.dataflow == given["Dataflow"]

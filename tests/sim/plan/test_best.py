@@ -7,10 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tilespad
+from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
 from tilespad.sim.inputs.workload import Request, open_workload
-from tilespad.sim.plan.bounds import Bounds
-from tilespad.tiling.launch import launch_of
+from tilespad.sim.plan.by_op import planner
+from tilespad.sim.plan.by_op.bounds import Bounds
+from tilespad.tiling.launch import stages_of
 from tilespad.tiling.request import scheduled
 from tilespad.tiling.tilers import tiler_for
 
@@ -116,7 +118,8 @@ def test_bounds_are_really_bounds(workload, preset, schedule, cores):
     )
     tiler = tiler_for(opened.graph.nodes[0].lowering.patterns[0], opened.hardware, opened.schedule)
     plan = tiler.plan(scheduled(tiler))
-    cycles = simulate(opened.hardware, launch_of([plan], opened.schedule)).total_cycles
+    stages = stages_of([plan], opened.schedule, [range(cores)])
+    cycles = simulate(opened.hardware, Segment(stages)).total_cycles
     assert 0 < Bounds(opened.hardware, opened.schedule).least_cycles(plan) <= cycles
 
 
@@ -128,8 +131,6 @@ def test_given_buffers_are_kept_and_the_answer_can_be_asked_for():
 
 
 def test_identical_ops_are_searched_once(monkeypatch):
-    from tilespad.sim.plan import planner
-
     calls = []
     monkeypatch.setattr(
         planner, "search", lambda *a, search=planner.search: calls.append(a) or search(*a)

@@ -90,12 +90,11 @@ def test_a_host_op_has_an_accuracy_only_if_it_overflows():
 
 
 def test_accuracy_judges_the_outputs_and_not_the_lookup_table(monkeypatch):
-    from tilespad.sim.run import runner
+    from tilespad.sim.run.values import SegmentValues
 
-    def faulty(hardware, launch, tensors, simulate=runner.simulate, **options):
-        measurement = simulate(hardware, launch, tensors, **options)
-        tensors["y"][200_000] += 8
-        return measurement
+    def faulty(self, op, finish=SegmentValues.finish):
+        self._staged[op]["y"][200_000] += 8
+        finish(self, op)
 
-    monkeypatch.setattr(runner, "simulate", faulty)
+    monkeypatch.setattr(SegmentValues, "finish", faulty)
     assert run_op("sigmoid", normal(2**18)).to_dict()["ops"][0]["accuracy"]["max_abs"] > 7

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from functools import cache
 
 from tilespad.accel.cost.host import host_time
+from tilespad.accel.cost.kernels import kernel_cost
 from tilespad.accel.cost.least import LeastCost, least_cost
 from tilespad.accel.isa.dtypes import Shape
-from tilespad.accel.machine.compute import kernel_cost
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.tiling.launch import staging_work
 from tilespad.tiling.operands import Operand, extents_along, span
-from tilespad.tiling.plan import Plan, Step, Sweep, loads_per_tile
+from tilespad.tiling.plan import Loop, Plan, Step
 from tilespad.tiling.schedule import Schedule
 
 _Tiles = Counter[tuple[tuple[int, int], ...]]  # how many tiles have each (loop, extent)s
@@ -99,11 +99,11 @@ class Bounds:
             )
             bounds.append((busy + max(queue, load + store if serial else 0)) / cores)
             bounds.append((busy + load) / cores + tail)
-        elif buffers == 1 and isinstance(first := plan.phases[0], Sweep):
-            # The loads that every step of the first sweep waits for overlap none of its kernels.
+        elif buffers == 1 and isinstance(plan.body[0], Loop):
+            # The loads that every step of the first loop waits for overlap none of its kernels.
             waited = [
                 total[n]
-                for n in first.middle.reads
+                for n in _step_of(plan.body[0]).reads
                 if n in total and holding[n] == max(kernels.values())
             ]
             joint = max(sum(c.queue_cycles for c in waited), sum(c.channel_cycles for c in waited))
@@ -124,11 +124,8 @@ class Bounds:
             costs = [self._transfer(operand, operand.shape(extents)) for operand in chosen]
             return max([sum(c.queue_cycles for c in costs), *(c.latency_cycles for c in costs)])
 
-        first, last = plan.phases[0], plan.phases[-1]
-        first, last = (
-            first.first if isinstance(first, Sweep) else first,
-            last.last if isinstance(last, Sweep) else last,
-        )
+        first = _step_of(plan.body[0]).on_turn(0, plan.chunks)
+        last = _step_of(plan.body[-1]).on_turn(plan.chunks - 1, plan.chunks)
         # Of several cores, any may have the smallest tile, which is the plan's last.
         smallest = _extents(plan, plan.jobs - 1)
         opening = plan.choice.tile if cores == 1 else smallest
@@ -150,33 +147,29 @@ class Bounds:
                 return  # different tiles may clip to the same data, and stay resident
         in_order = cores == 1 or self._schedule.dealing == "blocks"
         times = (
-            loads_per_tile(operand, plan.counts, order + plan.reduced, buffers) if in_order else 1
+            operand.loads_per_tile(plan.counts, order + plan.reduced, buffers) if in_order else 1
         )
         for shape, count in operand.tile_shapes(plan.loops, tile):
             yield self._transfer(operand, shape), count * times
 
     def _kernel_cost(self, step: Step, extents: Shape) -> tuple[str, int]:
-        if step.kernel is None:
-            return "", 0
-        reads, writes = (
-            tuple(
-                self._operands[n].view(extents, [(0, 0)] * len(self._operands[n].windows))
-                for n in positions
-            )
-            for positions in (step.reads, step.writes)
-        )
-        kernel = step.kernel(extents, reads, writes)
-        return kernel.unit, kernel_cost(kernel, self._hardware).cycles
+        kernel = step.kernel_on(self._operands, extents)
+        return (kernel.unit, kernel_cost(kernel, self._hardware).cycles) if kernel else ("", 0)
 
     def _transfer_cost(self, operand: Operand, shape: Shape) -> LeastCost:
         return least_cost(operand.region(shape), self._hardware, writing=operand.role == "output")
+
+
+def _step_of(node: Step | Loop) -> Step:
+    """In these plans, a loop over the reduced axes holds one step."""
+    return node if isinstance(node, Step) else _step_of(node.body[0])
 
 
 def _moves_every_step(plan: Plan, operand: Operand) -> bool:
     """Whether each step that names the operand transfers a whole tile of it."""
     if operand.role != "input" or operand.windows:
         return operand.role == "output"
-    is_revisited = sum(isinstance(phase, Sweep) for phase in plan.phases) > 1
+    is_revisited = sum(isinstance(node, Loop) for node in plan.body) > 1
     if is_revisited and plan.chunks <= plan.choice.buffers:
         return False
     return all(count == 1 or loop in operand.loops for loop, count in enumerate(plan.counts))
@@ -219,17 +212,13 @@ def _step_shapes(plan: Plan, jobs: int) -> Iterator[tuple[Step, Shape, int]]:
     first, before_last, chunks = (
         _first_tiles(plan, reduced, n) for n in (1, plan.chunks - 1, plan.chunks)
     )
-    for (job_extents, times), phase in itertools.product(
-        _first_tiles(plan, order, jobs).items(), plan.phases
+    for (job_extents, times), node in itertools.product(
+        _first_tiles(plan, order, jobs).items(), plan.body
     ):
-        if isinstance(phase, Sweep):
-            parts = [
-                (phase.first, first),
-                (phase.middle, before_last - first),
-                (phase.last, chunks - before_last),
-            ]
-        else:
-            parts = [(phase, first)]
+        inner = _step_of(node)
+        parts = [(inner.first or inner, first)]
+        if isinstance(node, Loop):
+            parts += [(inner, before_last - first), (inner.last or inner, chunks - before_last)]
         for step, tiles in parts:
             for chunk_extents, count in tiles.items():
                 extents = dict(job_extents + chunk_extents)

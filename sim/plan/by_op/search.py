@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tilespad._support import limits
+from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
-from tilespad.sim.plan.bounds import Bounds
-from tilespad.tiling.launch import launch_of
+from tilespad.sim.plan.by_op.bounds import Bounds
+from tilespad.tiling.launch import stages_of
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.request import checked_plan, fitted
 from tilespad.tiling.tiler import Tiler
@@ -48,7 +49,7 @@ class _Search:
 
     def run(self) -> Found:
         tiler = self._tiler
-        counts = (tiler.schedule.buffers,) if tiler.schedule.buffers else _BUFFER_COUNTS
+        counts = (given,) if (given := tiler.schedule.given_buffers) else _BUFFER_COUNTS
         fit = fitted(tiler, counts[0] if len(counts) == 1 else self._default_buffers())
         checked_plan(tiler, fit)
         self._bound([fit])
@@ -89,9 +90,8 @@ class _Search:
     def _simulate(self, choice: Choice) -> None:
         tiler = self._tiler
         plan = tiler.plan(choice)
-        measurement = simulate(
-            tiler.hardware, launch_of([plan], tiler.schedule), l2_hit_shares=self._shares
-        )
+        stages = stages_of([plan], tiler.schedule, [range(tiler.hardware.cores)])
+        measurement = simulate(tiler.hardware, Segment(stages, l2_hit_shares=self._shares))
         self._cycles[choice] = measurement.total_cycles
         self._steps += plan.steps
 

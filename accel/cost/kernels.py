@@ -1,0 +1,25 @@
+"""What a kernel costs on whichever unit runs it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tilespad.accel.cost.matrix import matrix_cost, matrix_cycles
+from tilespad.accel.cost.vector import KernelCost, vector_cost
+from tilespad.accel.isa.commands import Kernel, MatrixKernel
+from tilespad.accel.spec.hardware import Hardware
+
+UNITS = ("vector", "matrix")
+
+
+def kernel_cost(kernel: Kernel, hardware: Hardware) -> KernelCost:
+    """One run of any kernel."""
+    if isinstance(kernel, MatrixKernel):
+        return matrix_cost(kernel, hardware.matrix)
+    return vector_cost(kernel, hardware)
+
+
+def kernel_cycles(kernel: Kernel, hardware: Hardware, sizes: Sequence[Any]) -> Any:
+    """The cycles of the same kernel on other tiles, whose padded `sizes` may be arrays."""
+    if isinstance(kernel, MatrixKernel):
+        return matrix_cycles(hardware.matrix, kernel.loops, sizes, kernel.dtype)
+    return vector_cost(kernel, hardware, sizes).cycles

@@ -1,0 +1,136 @@
+"""Stages: the work of the host, the cores and the fetching DMAs, and what each waits for."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tilespad.accel.isa.commands import Buffer, JobCommands
+
+
+@dataclass(frozen=True, eq=False)
+class Home:
+    """A range of a tensor's elements that lives on chip. The rest of the tensor is in the DRAM."""
+
+    buffer: Buffer
+    dtype: str
+    first: int
+    end: int
+    core: int | None = None  # whose SRAM it is in; None for a shared one
+    is_copy: bool = False  # fetched, so the DRAM has these elements too
+
+
+# By tensor; a view has those of the tensor behind it. A tensor's homes are all in one memory. Those
+# that one core can reach hold consecutive ranges, in order.
+Homes = Mapping[str, Sequence[Home]]
+
+
+def home_on(homes: Sequence[Home], core: int | None) -> Home | None:
+    """The first that a core can reach. A tensor that is used in place has only one."""
+    return next((home for home in homes if home.core in (None, core)), None)
+
+
+class HostWork(NamedTuple):
+    """What the host does in one stage."""
+
+    size_bytes: int = 0  # of the data concerned, which is what gets split into blocks
+    read_bytes: int = 0
+    written_bytes: int = 0
+    runs: int = 0
+    descriptors: int = 0
+    operations: int = 0
+    launches: int = 0
+
+    @property
+    def copied_bytes(self) -> int:
+        """A copy reads and writes each byte; an op's pass over a tensor does one of the two."""
+        return (self.read_bytes + self.written_bytes) // 2
+
+    def plus(self, other: "HostWork") -> "HostWork":
+        """Both pieces of work."""
+        return HostWork(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+
+@dataclass(eq=False, kw_only=True)
+class Stage:
+    """It starts once all in `waits` have ended. The host's also queue for the host."""
+
+    op: int = 0  # its op's position in the segment
+    reads: tuple[str, ...] = ()  # tensors
+    writes: tuple[str, ...] = ()
+    homes: Homes = field(default_factory=dict)
+    waits: list["Stage"] = field(default_factory=list, repr=False)
+
+    @property
+    def phase(self) -> str:
+        """The phase that its cycles count for."""
+        return "compute"
+
+    def homes_used(self) -> Iterator[tuple[Home, bool]]:
+        """Each on-chip home that it touches, and whether it writes to it."""
+        for name, homes in self.homes.items():
+            yield from ((home, name in self.writes) for home in homes)
+
+
+@dataclass(eq=False, kw_only=True)
+class HostStage(Stage):
+    """Staging, a launch, or an op that no core can run. A view is one without work."""
+
+    kind: Literal["tensor_prep", "launch", "compute", "finalization"]
+    work: HostWork = field(default_factory=HostWork)
+
+    @property
+    def phase(self) -> str:
+        """A launch is part of the compute phase."""
+        return "compute" if self.kind == "launch" else self.kind
+
+
+@dataclass(eq=False, kw_only=True)
+class CoreStage(Stage):
+    """Independent jobs, each the commands for one output tile, on some of the cores."""
+
+    cores: Sequence[int]
+    buffers: tuple[Buffer, ...]  # in each of them
+    jobs: int
+    # Called once for each core, since what is resident differs between them.
+    commands: Callable[[], JobCommands]
+    tensor_elements: Mapping[str, int]
+    stored_elements: int
+    interfaces: frozenset[str] = frozenset({"dma"})
+    jobs_in_flight: int = 1
+    overlap: bool = True
+    first_free: bool = False
+    resident: tuple[Buffer, ...] = ()  # full before the stage, and still of use after it
+
+
+@dataclass(eq=False, kw_only=True)
+class Fetch(Stage):
+    """Fills its `homes` from the DRAM ahead of their op, in the time that others leave."""
+
+    def homes_used(self) -> Iterator[tuple[Home, bool]]:
+        """It reads the tensors, and writes their homes."""
+        return ((home, True) for homes in self.homes.values() for home in homes)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """The stages between two barriers, in the order of issue. Nothing else runs beside them."""
+
+    stages: Sequence[Stage]
+    ops: int = 1
+    # The share of each tensor that the L2 serves on first touch.
+    l2_hit_shares: Mapping[str, float] = field(default_factory=dict)
+    filled: Sequence[Home] = ()  # homes that are full when it starts
+
+
+def in_turn(stages: Sequence[Stage]) -> Sequence[Stage]:
+    """Make each wait for the one before."""
+    for earlier, later in itertools.pairwise(stages):
+        later.waits.append(earlier)
+    return stages
+
+
+def dealt_in_blocks(jobs: int, cores: int) -> list[range]:
+    """A run of neighbouring jobs for each core that gets any."""
+    cores = min(cores, jobs)
+    return [range(-(-n * jobs // cores), -(-(n + 1) * jobs // cores)) for n in range(cores)]

@@ -1,0 +1,72 @@
+"""The host: one stage at a time, the earliest that is ready, with the cores' needs before its ops."""
+
+import heapq
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tilespad.accel.cost.host import HostTime, host_time
+from tilespad.accel.counters.meters import Slice
+from tilespad.accel.isa.stages import HostStage
+from tilespad.accel.machine.arbiter import Arbiter, Flow
+from tilespad.accel.machine.unit import Alarm, Run
+from tilespad.accel.spec.hardware import DRAM
+
+_NO_CORE = -1
+_FIRST: Any = 0  # as a SimPy priority
+
+
+class Host:
+    """With an arbiter, its bytes compete for the DRAM with the cores'."""
+
+    def __init__(self, run: Run, arbiter: Arbiter | None) -> None:
+        self._run = run
+        self._arbiter = arbiter
+        self._meter = run.meter("host")
+        self._ready: list[tuple[tuple[bool, int], HostStage, HostTime]] = []
+        self._is_busy = False
+
+    def offer(self, position: int, stage: HostStage) -> bool:
+        """Queue a stage. False if it takes no time, and so has no need of the host."""
+        time = host_time(stage.work, self._run.hardware)
+        if time.cycles:
+            heapq.heappush(self._ready, ((stage.kind == "compute", position), stage, time))
+        return time.cycles > 0
+
+    def take(self, done: Callable[[HostStage], None]) -> HostStage | None:
+        """Start the next stage, if there is one and the host is free."""
+        if self._is_busy or not self._ready:
+            return None
+        _, stage, time = heapq.heappop(self._ready)
+        self._is_busy = True
+        self._meter.idle_until(int(self._run.env.now), "waiting_for_cores")
+        finish = partial(self._finish, stage, time, done)
+        if self._arbiter and (size_bytes := 2 * stage.work.copied_bytes):
+            self._arbiter.add(Flow(_NO_CORE, time.cycles, size_bytes / time.cycles, 0, finish), 0)
+        else:
+            self._run.env.schedule(Alarm(finish), _FIRST, time.cycles)
+        return stage
+
+    def _finish(
+        self, stage: HostStage, time: HostTime, done: Callable[[HostStage], None], _: Any
+    ) -> None:
+        run, meter = self._run, self._meter
+        start, now, busy = meter.since, int(run.env.now), time.cycles - time.stall_cycles
+        meter.busy_cycles += busy
+        meter.since += busy
+        meter.idle_until(now, "memory_bandwidth")
+        tally = run.measurement.tallies[stage.op]
+        tally.events["host_thread_cycles"] += time.thread_cycles
+        tally.events[f"host_{stage.kind}_cycles"] += now - start
+        tally.events["host_dram_bytes"] += (size_bytes := 2 * stage.work.copied_bytes)
+        # An op's bytes compete with the cores' for the DRAM, if the two can run together.
+        competing_bytes = size_bytes if self._arbiter and stage.kind == "compute" else 0
+        tally.events["competing_host_bytes"] += competing_bytes
+        tally.read_bytes[DRAM] += stage.work.read_bytes
+        tally.written_bytes[DRAM] += stage.work.written_bytes
+        run.track(f"host.{stage.kind}").add(start, now)
+        if run.measurement.slices is not None:
+            what = (stage.op, "host", stage.kind, 0)
+            run.measurement.slices.append(Slice(*what, start, busy, now, 0, competing_bytes))
+        self._is_busy = False
+        done(stage)

@@ -1,0 +1,128 @@
+"""Who holds which bytes of the on-chip memories. It checks the planner, and trusts none of it.
+
+A stage holds its buffers while it runs. A home is live from the start of the first stage that
+names it to the end of the last.
+"""
+
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from tilespad._support.errors import InvariantError
+from tilespad.accel.isa.commands import Buffer
+from tilespad.accel.isa.dtypes import BYTES
+from tilespad.accel.isa.stages import CoreStage, Fetch, Home, Segment, Stage
+from tilespad.accel.machine.unit import Run
+from tilespad.accel.spec.memories import memories_of
+from tilespad.accel.values.sram import Place, SramBytes
+
+
+class Ledger:
+    """It also keeps the bytes themselves, in a run with values."""
+
+    def __init__(self, run: Run, segment: Segment, *, values: bool) -> None:
+        stages = segment.stages
+        self._run = run
+        self._memories = memories_of(run.hardware)
+        self._live: defaultdict[Place, list[Buffer]] = defaultdict(list)  # by address
+        self._held_bytes: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
+        self._core_bytes: Counter[int | None] = Counter()
+        self._open: set[Home] = set()
+        self._engaged: set[str] = set()
+        used = [use for stage in stages for use in stage.homes_used()]
+        self._users_left = Counter(home for home, _ in used)
+        self._writers_left = Counter(home for home, is_written in used if is_written)
+        self.srams = SramBytes(self._ends_bytes(stages)) if values else None
+        for home in segment.filled:
+            self._open_home(home)
+
+    def enter(self, stage: Stage) -> None:
+        """The stage starts."""
+        executors = _executors_of(stage)
+        if taken := executors & self._engaged:
+            raise InvariantError(f"two stages at once use {min(taken)}")
+        self._engaged |= executors
+        for home, is_written in stage.homes_used():
+            if not is_written and (self._writers_left[home] or home not in self._open):
+                raise InvariantError(f"{home.buffer.name} is read before it is written")
+            if home not in self._open:
+                self._open_home(home)
+        for buffer, core in _buffers_of(stage):
+            self._claim(buffer, core)
+        tally = self._run.measurement.tallies[stage.op]
+        own = (held for core, held in self._core_bytes.items() if core is not None)
+        tally.scratchpad_peak_bytes = max([tally.scratchpad_peak_bytes, *own])
+        self._record()
+
+    def leave(self, stage: Stage) -> None:
+        """The stage has ended."""
+        self._engaged -= _executors_of(stage)
+        for buffer, core in _buffers_of(stage):
+            self._release(buffer, core)
+        for home, is_written in stage.homes_used():
+            self._writers_left[home] -= is_written
+            self._users_left[home] -= 1
+            if not self._users_left[home]:
+                self._release(home.buffer, home.core)
+        self._record()
+
+    def _open_home(self, home: Home) -> None:
+        if (size_bytes := (home.end - home.first) * BYTES[home.dtype]) > home.buffer.size_bytes:
+            raise InvariantError(f"{size_bytes} bytes of elements overrun {home.buffer.name}")
+        self._open.add(home)
+        self._claim(home.buffer, home.core)
+
+    def _claim(self, buffer: Buffer, core: int | None) -> None:
+        memory, start = self._memories.get(buffer.memory), buffer.offset_bytes
+        if not memory or memory.shared != (core is None):
+            raise InvariantError(f"{buffer} lies outside the memories")
+        if not 0 <= start <= memory.size_bytes - buffer.size_bytes:
+            raise InvariantError(f"{memory.name} is overfull: {buffer} lies outside it")
+        live = self._live[buffer.memory, core]
+        index = bisect_left(live, start, key=lambda other: other.offset_bytes)
+        for other in live[max(0, index - 1) : index + 1]:
+            if -buffer.size_bytes < start - other.offset_bytes < other.size_bytes:
+                raise InvariantError(f"{buffer} overlaps the live bytes of {other}")
+        live.insert(index, buffer)
+        self._held_bytes[buffer.memory][core] += buffer.size_bytes
+        self._core_bytes[core] += buffer.size_bytes
+        if self.srams:
+            self.srams.clear(buffer, core)
+
+    def _release(self, buffer: Buffer, core: int | None) -> None:
+        self._live[buffer.memory, core].remove(buffer)
+        self._held_bytes[buffer.memory][core] -= buffer.size_bytes
+        self._core_bytes[core] -= buffer.size_bytes
+
+    def _record(self) -> None:
+        now = int(self._run.env.now)
+        for name, by_core in self._held_bytes.items():
+            steps, held = (
+                self._run.measurement.occupancy.setdefault(name, []),
+                max(by_core.values()),
+            )
+            if not steps or steps[-1][1] != held:
+                steps.append((now, held))
+
+    def _ends_bytes(self, stages: Sequence[Stage]) -> dict[Place, int]:
+        ends: defaultdict[Place, int] = defaultdict(int)
+        homes = [(home.buffer, home.core) for home in self._users_left]
+        for buffer, core in (*homes, *(pair for stage in stages for pair in _buffers_of(stage))):
+            place = buffer.memory, core
+            ends[place] = max(ends[place], buffer.offset_bytes + buffer.size_bytes)
+        return ends
+
+
+def _executors_of(stage: Stage) -> set[str]:
+    """A fetch may share a DMA with its core's stage, but not with another fetch."""
+    if isinstance(stage, Fetch):
+        return {
+            f"the DMA of {home.buffer.memory if home.core is None else f'core {home.core}'}"
+            for home, _ in stage.homes_used()
+        }
+    return {f"core {core}" for core in stage.cores} if isinstance(stage, CoreStage) else set()
+
+
+def _buffers_of(stage: Stage) -> Iterator[tuple[Buffer, int]]:
+    if isinstance(stage, CoreStage):
+        yield from ((buffer, core) for core in stage.cores for buffer in stage.buffers)

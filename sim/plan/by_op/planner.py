@@ -1,0 +1,77 @@
+"""Each group as a segment of its own. Identical groups are planned once."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from tilespad._support.errors import located
+from tilespad.accel.isa.stages import Segment
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.sim.graph.groups import Group
+from tilespad.sim.plan.by_op.residency import L2Contents
+from tilespad.sim.plan.by_op.search import search
+from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip
+from tilespad.tiling.launch import stages_of
+from tilespad.tiling.request import checked_plan, scheduled
+from tilespad.tiling.tilers import tiler_for
+
+
+class OpByOp:
+    """Plans every group at once, so that bad input is refused before the run."""
+
+    def __init__(
+        self, groups: Sequence[Group], hardware: Hardware, progress: Callable[[float], None]
+    ) -> None:
+        self.groups = groups
+        self._hardware = hardware
+        l2 = L2Contents(hardware)
+        self._l2_hit_shares = {group: l2.run(group) for group in groups}
+        self._planned: dict[Hashable, PlannedOp] = {}
+        self.steps = 0
+        for done, group in enumerate(groups):
+            progress(done / len(groups))
+            if (key := self._key(group)) not in self._planned:
+                self._planned[key] = self._plan(group, None)
+            self.steps += sum(plan.steps for plan in self._planned[key].plans)
+
+    def segments(self, *, any_names: bool) -> Iterator[PlannedSegment]:
+        """With `any_names`, the stages may be those of an identical group on other tensors."""
+        uses_left = Counter(map(self._key, self.groups))
+        for group in self.groups:
+            key = self._key(group)
+            uses_left[key] -= 1
+            twin = self._staged(self._planned.pop(key))
+            if uses_left[key]:
+                self._planned[key] = twin
+            is_usable = any_names or twin.group is group
+            op = twin._replace(group=group) if is_usable else self._staged(self._plan(group, twin))
+            segment = Segment(op.stages, l2_hit_shares=self._l2_hit_shares[op.group])
+            yield PlannedSegment([op], segment, key, uses_left[key] > 0)
+
+    def _staged(self, op: PlannedOp) -> PlannedOp:
+        """Stages are made only when they are due, as thousands would slow the garbage collector."""
+        cores = [range(self._hardware.cores)] * len(op.plans)
+        return op._replace(stages=op.stages or stages_of(op.plans, op.group.schedule, cores))
+
+    def _key(self, group: Group) -> Hashable:
+        return group.signature, tuple(self._l2_hit_shares[group].values())
+
+    def _plan(self, group: Group, twin: PlannedOp | None) -> PlannedOp:
+        with located(group.nodes[0].label):
+            if group.placement != "accelerator":
+                return off_chip(group)
+            hardware, schedule, report = self._hardware, group.schedule, None
+            tilers = [tiler_for(pattern, hardware, schedule) for pattern in group.lowering.patterns]
+            if twin:
+                report, choices = twin.search, [plan.choice for plan in twin.plans]
+            elif schedule.tile == "best":
+                searches = [search(tiler, self._l2_hit_shares[group]) for tiler in tilers]
+                choices = [found.choice for found in searches]
+                report = {
+                    "saved_cycles": sum(found.fit_cycles - found.cycles for found in searches),
+                    "points": sum(found.points for found in searches),
+                    "simulated": sum(found.simulated for found in searches),
+                }
+            else:
+                choices = [scheduled(tiler) for tiler in tilers]
+            plans = tuple(map(checked_plan, tilers, choices))
+            return PlannedOp(group, plans, (), report)

@@ -1,0 +1,59 @@
+"""What either planner gives the runner."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from tilespad.accel.isa.primitives import PRIMITIVES
+from tilespad.accel.isa.stages import HostStage, HostWork, Segment, Stage
+from tilespad.ops.language.tracing import traced
+from tilespad.sim.graph.groups import Group
+from tilespad.tiling.plan import Plan
+
+
+class PlannedOp(NamedTuple):
+    """A group with a plan for each of its patterns; none unless it runs on the accelerator."""
+
+    group: Group
+    plans: tuple[Plan, ...]
+    stages: Sequence[Stage]
+    search: Mapping[str, int] | None = None  # what "best" saved, and what finding it took
+
+
+class PlannedSegment(NamedTuple):
+    """The ops between two barriers."""
+
+    ops: Sequence[PlannedOp]
+    segment: Segment
+    key: Hashable = None  # equal for segments that are timed alike
+    recurs: bool = False  # whether a later one has the same key
+
+
+def off_chip(group: Group) -> PlannedOp:
+    """An op on the host, or a view or a constant, which need no work."""
+    inputs = () if group.placement == "folded" else group.inputs
+    stage = HostStage(
+        kind="compute",
+        work=host_work(group),
+        reads=tuple(tensor.name for tensor in inputs),
+        writes=tuple(tensor.name for tensor in group.lowering.outputs),
+    )
+    return PlannedOp(group, (), [stage])
+
+
+def host_work(group: Group) -> HostWork:
+    """The op's own primitives, one element at a time, and a pass over its tensors."""
+    if group.placement != "host":
+        return HostWork()
+    tensors = group.inputs + group.lowering.outputs
+    operations = 0
+    for pattern in group.lowering.patterns:
+        instructions = traced(pattern).instructions if pattern.body else ()
+        count = sum(instruction.op in PRIMITIVES for instruction in instructions)
+        operations += math.prod(pattern.loops) * (count + 2 * (pattern.kind == "contraction"))
+    if not group.lowering.patterns:
+        operations = group.lowering.host_operations or max(tensor.size for tensor in tensors)
+    read, written = (
+        sum(tensor.size_bytes for tensor in some) for some in (group.inputs, group.lowering.outputs)
+    )
+    return HostWork(max(1, read + written), read, written, len(tensors), 0, max(1, operations))

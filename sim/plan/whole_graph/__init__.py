@@ -1,0 +1,1 @@
+"""`schedule.plan = "graph"`: one schedule for all ops, with homes on chip and overlap."""

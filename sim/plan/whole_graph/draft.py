@@ -1,0 +1,108 @@
+"""A schedule in the making: the passes add homes, fetches and plans to it in turn."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from tilespad.accel.isa.commands import Buffer
+from tilespad.accel.isa.stages import Home, Homes
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import OnChip, memories_of, own_memories, shared_memories
+from tilespad.sim.plan.whole_graph.ops import Cost, Op
+from tilespad.sim.plan.whole_graph.space import Space
+from tilespad.sim.plan.whole_graph.uses import Stored, stored_by_name
+from tilespad.sim.plan.whole_graph.waves import waves_of
+from tilespad.tiling.plan import Plan
+from tilespad.tiling.prices import Source
+
+_DRAM_WEIGHTS = {True: 0.25, False: 0.02}
+_SHARE_STEPS = 16  # shares are rounded down to this many steps, so that prices recur
+
+
+class PlannedFetch(NamedTuple):
+    """Homes in one memory, to be filled for an op."""
+
+    op: Op
+    homes: Homes
+
+
+class Draft:
+    """For a given number of cores."""
+
+    def __init__(
+        self, ops: Sequence[Op], outputs: Sequence[str], hardware: Hardware, cores: int
+    ) -> None:
+        self.hardware = hardware
+        self.cores = cores
+        self.waves = waves_of(ops, hardware, cores)
+        self.stored = stored_by_name(self.waves, outputs)
+        self.space = Space(hardware)
+        # A core cannot reach another's SRAM, so only a lone core's can hold whole tensors.
+        self.pools: list[OnChip] = own_memories(hardware) * (cores == 1) + shared_memories(hardware)
+        self.fetches: defaultdict[int, list[PlannedFetch]] = defaultdict(list)  # by wave of issue
+        self.plans: dict[Op, list[tuple[Plan, range]]] = {}  # each with its cores
+        self.costs: dict[Op, Cost] = {}
+
+    def homes_of(self, op: Op) -> Homes:
+        """By the names under which the op uses them."""
+        return {
+            operand.name: stored.homes
+            for operand in op.operands()
+            for stored in [self.stored[operand.name]]
+            if stored.homes and self._serves(stored, op, operand.name)
+        }
+
+    def source_of(self, op: Op) -> Callable[[str], Source]:
+        """Where the op finds each tensor."""
+        homes = self.homes_of(op)
+
+        def source(name: str) -> Source:
+            if name not in homes:
+                return Source()
+            home, size = homes[name][-1], self.stored[name].tensor.size
+            steps = _SHARE_STEPS * home.end // size
+            return Source(memories_of(self.hardware)[home.buffer.memory], steps / _SHARE_STEPS)
+
+        return source
+
+    def cost(self, op: Op, wave: int) -> Cost:
+        """The estimate, with the homes as they now stand."""
+        rooms = self.space.rooms(wave)
+        return op.cost(
+            self.source_of(op), rooms, len(self.waves[wave].cores[op]), self.dram_weight(wave)
+        )
+
+    def dram_weight(self, wave: int) -> float:
+        """The DRAM's idle time is worth something while it can fetch for later ops."""
+        has_later_ops = any(later.cores for later in self.waves[wave + 1 : wave + 2])
+        return _DRAM_WEIGHTS[bool(self.pools) and has_later_ops]
+
+    def settle(self, homes: Mapping[Stored, Sequence[Home]], waves: range) -> None:
+        """Give tensors their homes for these waves."""
+        for stored, some in homes.items():
+            stored.homes = list(some)
+            for buffer in _distinct_buffers(some):
+                self.space.reserve(buffer, waves)
+
+    def unsettle(self, homes: Mapping[Stored, Sequence[Home]], waves: range) -> None:
+        """Take that back."""
+        for stored, some in homes.items():
+            stored.homes = []
+            for buffer in _distinct_buffers(some):
+                self.space.cancel(buffer, waves)
+
+    def fetch(self, homes: Mapping[Stored, Sequence[Home]], wave: int) -> None:
+        """Have settled copies filled from the start of a wave on, for their first reader."""
+        first = next(iter(homes)).served[0]
+        named = {stored.served[0].operand.name: some for stored, some in homes.items()}
+        self.fetches[wave].append(PlannedFetch(first.op, named))
+
+    def _serves(self, stored: Stored, op: Op, name: str) -> bool:
+        return stored.is_kept or any(
+            use.op is op and use.operand.name == name for use in stored.served
+        )
+
+
+def _distinct_buffers(homes: Sequence[Home]) -> list[Buffer]:
+    """The cores' shards share an address."""
+    return list({home.buffer.offset_bytes: home.buffer for home in homes}.values())

@@ -1,0 +1,71 @@
+"""What each stage must wait for, from the order of issue and the bytes that stages touch."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from tilespad.accel.isa.stages import CoreStage, Fetch, HostStage, Stage
+
+
+class _Touch(NamedTuple):
+    low: int
+    high: int
+    is_write: bool
+    stage: Stage
+
+
+def add_waits(stages: Sequence[Stage]) -> None:
+    """A read waits for earlier writes of its bytes, and a write for earlier reads and writes."""
+    history: defaultdict[Hashable, list[_Touch]] = defaultdict(list)
+    for stage in stages:
+        waits = dict.fromkeys(stage.waits)
+        for place, touch in _touches(stage):
+            kept = [touch]
+            for earlier in history[place]:
+                overlaps = earlier.low < touch.high and touch.low < earlier.high
+                if overlaps and (touch.is_write or earlier.is_write):
+                    waits[earlier.stage] = None
+                # Whoever waits for this write has thereby waited for what it covers.
+                if not (touch.is_write and touch.low <= earlier.low and earlier.high <= touch.high):
+                    kept.append(earlier)
+            history[place] = kept
+        stage.waits = [other for other in waits if other is not stage]
+    _hold_launches(stages)
+
+
+def _touches(stage: Stage) -> Iterator[tuple[Hashable, _Touch]]:
+    """A tensor is one place under its name, wherever it lives. So is each executor."""
+    for name in stage.reads:
+        yield ("tensor", name), _Touch(0, 1, False, stage)
+    for name in stage.writes:
+        yield ("tensor", name), _Touch(0, 1, True, stage)
+    buffers = [(home.buffer, home.core, is_write) for home, is_write in stage.homes_used()]
+    executors: set[Hashable] = set()
+    if isinstance(stage, CoreStage):
+        buffers += [(buffer, core, True) for core in stage.cores for buffer in stage.buffers]
+        executors = {("core", core) for core in stage.cores}
+    elif isinstance(stage, Fetch):
+        executors = {("dma", b.memory if core is None else core) for b, core, _ in buffers}
+    for buffer, core, is_write in buffers:
+        start = buffer.offset_bytes
+        yield (buffer.memory, core, ""), _Touch(start, start + buffer.size_bytes, is_write, stage)
+    for executor in sorted(executors, key=str):
+        yield executor, _Touch(0, 1, True, stage)
+
+
+def _hold_launches(stages: Sequence[Stage]) -> None:
+    """The host prepares and launches ahead of the cores, but not past an op of its own that the
+    launched one needs: that op would have to wait for all of them."""
+    gates: dict[str, list[Stage]] = {}  # what the host must have done before a reader's launch
+    opening: dict[int, Stage] = {}
+    launches: dict[int, Stage] = {}
+    for stage in stages:
+        needed = list(dict.fromkeys(gate for name in stage.reads for gate in gates.get(name, ())))
+        if isinstance(stage, CoreStage):
+            first = opening[stage.op]
+            first.waits += [gate for gate in needed if gate not in first.waits]
+            gates |= {name: [launches[stage.op]] for name in stage.writes}
+        elif isinstance(stage, HostStage):
+            opening.setdefault(stage.op, stage)
+            launches[stage.op] = stage
+            gates |= {name: [stage] if any(stage.work) else needed for name in stage.writes}

@@ -1,0 +1,175 @@
+"""The passes that make one segment of a whole graph.
+
+1. `fusing`: which nodes run as one op.
+2. `waves`: the order of the ops, and which share the cores.
+3. `homes`: the tensors that stay on chip.
+4. Wave by wave, `fetching` and the `mapper`: what is fetched ahead, and each op's tiles.
+5. `shards`: what several cores can keep in the room that is left in their own SRAMs.
+6. `hazards`: what each stage waits for.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+from tilespad._support.errors import located
+from tilespad.accel.isa.stages import Fetch, Segment, Stage
+from tilespad.accel.machine.simulation import simulate
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import memories_of
+from tilespad.sim.graph.groups import Group
+from tilespad.sim.graph.nodes import Graph
+from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip
+from tilespad.sim.plan.whole_graph.draft import Draft
+from tilespad.sim.plan.whole_graph.fetching import IdleTime, fetch_for
+from tilespad.sim.plan.whole_graph.fusing import ops_of
+from tilespad.sim.plan.whole_graph.hazards import add_waits
+from tilespad.sim.plan.whole_graph.homes import settle_tensors
+from tilespad.sim.plan.whole_graph.ops import Cost, Op
+from tilespad.sim.plan.whole_graph.shards import fetch_shards, keep_shards
+from tilespad.tiling.allocation import whole_rooms
+from tilespad.tiling.launch import stages_of
+from tilespad.tiling.prices import Source
+
+_FEW_WAVES = 6
+_MARGIN = 1.1  # estimates that differ by less than this are settled by simulation
+
+
+class WholeGraph:
+    """A planned graph."""
+
+    def __init__(
+        self,
+        groups: Sequence[Group],
+        graph: Graph,
+        hardware: Hardware,
+        progress: Callable[[float], None],
+    ) -> None:
+        outputs = graph.outputs
+        ops = ops_of(groups, graph, hardware, lambda share: progress(share / 2))
+        draft = _drafted(ops, outputs, hardware, hardware.cores, lambda s: progress((1 + s) / 2))
+        self._planned = _assembled(draft)
+        # One core can keep whole tensors in its own SRAM, which may beat several on a slow DRAM.
+        if hardware.cores > 1 and _least_alone(ops, hardware) < _MARGIN * _cycles_of(draft):
+            alone = _assembled(_drafted(ops, outputs, hardware, 1, lambda _: None))
+            self._planned = min(
+                (self._planned, alone), key=lambda p: simulate(hardware, p.segment).total_cycles
+            )
+        self.groups = [op.group for op in self._planned.ops]
+        self.steps = sum(plan.steps for op in self._planned.ops for plan in op.plans)
+
+    def segments(self, *, any_names: bool) -> Iterator[PlannedSegment]:
+        """There is just the one."""
+        yield self._planned
+
+
+def _drafted(
+    ops: Sequence[Op],
+    outputs: Sequence[str],
+    hardware: Hardware,
+    cores: int,
+    progress: Callable[[float], None],
+) -> Draft:
+    draft = Draft(ops, outputs, hardware, cores)
+    settle_tensors(draft)
+    copies = [s for s in dict.fromkeys(draft.stored.values()) if s.homes and not s.is_kept]
+    copies.sort(key=lambda stored: -stored.waves[0])
+    idle = IdleTime(draft)
+    for number, wave in enumerate(draft.waves):
+        progress(number / len(draft.waves))
+        for op in wave.cores:
+            fetch_for(draft, idle, op, number)
+        while copies and copies[-1].waves[0] == number:
+            stored = copies.pop()
+            draft.fetch({stored: stored.homes}, number)
+            idle.spend(number, 0)
+        for op in wave.cores:
+            _map(draft, op, number)
+        plans = [plan for op in wave.cores for plan, _ in draft.plans[op]]
+        for buffer in (buffer for plan in plans for some in plan.buffers for buffer in some):
+            draft.space.reserve(buffer, [number])
+        idle.add_wave(number)
+    if cores > 1:
+        keep_shards(draft)
+        if not draft.fetches:
+            fetch_shards(draft)
+    return draft
+
+
+def _map(draft: Draft, op: Op, wave: int) -> None:
+    cores, homes = draft.waves[wave].cores[op], draft.homes_of(op)
+    settings = op.settings(
+        draft.source_of(op), draft.space.rooms(wave), len(cores), draft.dram_weight(wave)
+    )
+    is_thorough = len(draft.waves) <= _FEW_WAVES
+    with located(op.group.nodes[0].label):
+        chosen = [
+            mapper.choose(tiler, setting, homes, is_thorough=is_thorough)
+            for mapper, tiler, setting in zip(op.mappers, op.tilers, settings, strict=True)
+        ]
+    draft.plans[op] = [(plan, cores[: priced.cores]) for plan, priced in chosen]
+    draft.costs[op] = Cost(*map(sum, zip(*(priced[2:] for _, priced in chosen), strict=True)))
+
+
+def _cycles_of(draft: Draft) -> float:
+    """Roughly: the longer of the cores' time and the DRAM's, for ops in turn."""
+    fetched_bytes = sum(
+        home.buffer.size_bytes
+        for fetches in draft.fetches.values()
+        for fetch in fetches
+        for homes in fetch.homes.values()
+        for home in homes
+    )
+    on_cores = sum(max((draft.costs[op].cycles for op in w.cores), default=0) for w in draft.waves)
+    in_dram = sum(cost.dram_cycles for cost in draft.costs.values())
+    return max(on_cores, in_dram + fetched_bytes / draft.hardware.dram_bytes_per_cycle)
+
+
+def _least_alone(ops: Sequence[Op], hardware: Hardware) -> float:
+    """One core's cycles, if each op had the nearest memories that can hold its tensors to itself."""
+    cycles, source_bytes = 0.0, {}
+    made = {
+        t.name for op in ops if op.group.placement != "folded" for t in op.group.lowering.outputs
+    }
+    for op in ops:
+        sources, free = {}, {memory: memory.size_bytes for memory in memories_of(hardware).values()}
+        for operand in sorted(op.operands(), key=lambda o: o.access.tensor.size_bytes):
+            size_bytes = operand.access.tensor.size_bytes
+            fitting = [m for m in free if operand.sram_role in m.holds and size_bytes <= free[m]]
+            if fitting and operand.name not in sources:
+                free[fitting[0]] -= size_bytes
+                sources[operand.name] = Source(fitting[0], 1)
+            if operand.name not in made and op.tilers[0].pattern.kind != "movement":
+                source_bytes[operand.name] = size_bytes
+        if op.tilers:
+            cycles += op.cost(
+                defaultdict(Source, sources).__getitem__, whole_rooms(hardware), 1
+            ).cycles
+    # Any plan must read the sources, so one core can at best equal one that takes no longer.
+    return max(cycles, _MARGIN * 1.01 * sum(source_bytes.values()) / hardware.dram_bytes_per_cycle)
+
+
+def _assembled(draft: Draft) -> PlannedSegment:
+    """Every stage, in the order of issue."""
+    order = [op for wave in draft.waves for op in (*wave.off_chip, *wave.cores)]
+    numbers = {op: number for number, op in enumerate(order)}
+    planned = [_planned(draft, op) for op in order]
+    for number, op_plan in enumerate(planned):
+        for stage in op_plan.stages:
+            stage.op = number
+    stages: list[Stage] = []
+    for number, wave in enumerate(draft.waves):
+        stages += [stage for op in wave.off_chip for stage in planned[numbers[op]].stages]
+        for op, homes in draft.fetches[number]:
+            stages.append(Fetch(op=numbers[op], reads=tuple(homes), homes=homes))
+        stages += [stage for op in wave.cores for stage in planned[numbers[op]].stages]
+    add_waits(stages)
+    return PlannedSegment(planned, Segment(stages, len(order)))
+
+
+def _planned(draft: Draft, op: Op) -> PlannedOp:
+    if not op.tilers:
+        return off_chip(op.group)
+    plans, cores = zip(*draft.plans[op], strict=True)
+    return PlannedOp(
+        op.group, plans, stages_of(plans, op.group.schedule, cores, draft.homes_of(op))
+    )

@@ -1,0 +1,76 @@
+"""Where each tensor lives, and from which op to which, as lines of text."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tilespad.accel.isa.stages import CoreStage, Fetch, Home, HostStage
+from tilespad.sim.graph.nodes import Graph
+from tilespad.sim.plan.planned import PlannedSegment
+
+
+@dataclass
+class _Life:
+    writer: str = ""
+    reader: str = ""  # the last
+    fetched_at: str = ""  # the op with which its fetch is issued
+    homes: Sequence[Home] = field(default_factory=list)
+
+
+def whereabouts(graph: Graph, segments: Sequence[PlannedSegment]) -> Iterator[str]:
+    """A line for each tensor that takes up memory. A view lives in the tensor behind it."""
+    lives, behind = _lives(segments)
+    kept = {behind.get(name, name) for name in graph.outputs}
+    width = min(40, max(map(len, lives), default=0))
+    yield "Where each tensor lives"
+    for name, life in lives.items():
+        if name in graph.tensors:
+            start = f"from {life.writer}" if life.writer else "from the start"
+            end = "to the end" if name in kept else f"to {life.reader or life.writer}"
+            yield f"  {name:<{width}}  {_place(life, graph.tensors[name].size, start, end)}"
+
+
+def _lives(segments: Sequence[PlannedSegment]) -> tuple[dict[str, _Life], dict[str, str]]:
+    """Also the tensor behind each view."""
+    lives: dict[str, _Life] = {}
+    behind: dict[str, str] = {}
+    for ops, segment, *_ in segments:
+        issued: list[_Life] = []
+        for stage in segment.stages:
+            group = ops[stage.op].group
+            op = group.nodes[0].name
+            if group.placement == "view":
+                behind[stage.writes[0]] = behind.get(stage.reads[0], stage.reads[0])
+            if isinstance(stage, HostStage) and not any(stage.work):
+                continue
+            for name in stage.reads + stage.writes:
+                life = lives.setdefault(behind.get(name, name), _Life())
+                life.homes = stage.homes.get(name) or life.homes
+                if isinstance(stage, Fetch):
+                    issued.append(life)
+                elif name in stage.writes:
+                    life.writer = op
+                else:
+                    life.reader = op
+            while issued and isinstance(stage, CoreStage):
+                issued.pop().fetched_at = op
+    return lives, behind
+
+
+def _place(life: _Life, elements: int, start: str, end: str) -> str:
+    if not life.homes:
+        return f"dram, {start} {end}"
+    home, count = life.homes[0], len(life.homes)
+    buffer = home.buffer
+    where = (
+        f"{buffer.memory} bytes {buffer.offset_bytes}..{buffer.offset_bytes + buffer.size_bytes}"
+    )
+    if home.core is not None:
+        where += f" of core {home.core}" if count == 1 else f" of {count} cores"
+    held = end_so_far = 0
+    for one in sorted(life.homes, key=lambda home: home.first):
+        held += max(0, one.end - max(one.first, end_so_far))
+        end_so_far = max(end_so_far, one.end)
+    part = "" if held == elements else f"{min(99, max(1, 100 * held // elements))}% in "
+    if home.is_copy:
+        return f"dram, {start} {end}; fetched {part or 'into '}{where}, from {life.fetched_at} to {life.reader}"
+    return f"{part}{where}{' and the rest in dram' * bool(part)}, {start} {end}"
