@@ -1,0 +1,156 @@
+"""Seeded graphs with NumPy's values beside them, and seeded memory hierarchies to run them on."""
+
+import random
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+ROLES = ["weights", "inputs", "accumulators", "vectors"]
+
+
+def _windows(x, side, stride, fill):
+    padded = np.pad(x, [(0, 0), (0, 0), *[(side // 2,) * 2] * 2], constant_values=fill)
+    return sliding_window_view(padded, (side, side), (2, 3))[:, :, ::stride, ::stride]
+
+
+class RandomGraph:
+    """Branches, residuals, views, host ops and several outputs. `exact` is in float64."""
+
+    def __init__(self, seed, ops=10):
+        self._random, self._data = random.Random(seed), np.random.default_rng(seed)
+        self.dtype = self._random.choice(["float16", "float32"])
+        self.tensors, self.inputs, self.exact, self.ops = {}, {}, {}, []
+        sizes = [self._random.choice(some) for some in ([1, 2], [3, 8, 20], [5, 12], [7, 16])]
+        self._results = [self._source(sizes, constant=False)]
+        makers = [getattr(self, name) for name in dir(self) if name.startswith("_add_")]
+        while len(self.ops) < ops:
+            recent = self._results[-self._random.choice([1, 1, 2, 5]) :]
+            name = self._random.choice(recent)
+            self._random.choice([*makers, self._add_binary, self._add_conv])(name, self.exact[name])
+        others = self._random.sample(self._results[1:], self._random.choice([0, 1, 2]))
+        self.outputs = list(dict.fromkeys([self._results[-1], *others]))
+
+    @property
+    def scenario(self):
+        return {"tensors": self.tensors, "ops": self.ops, "outputs": self.outputs}
+
+    def _source(self, shape, scale=1, constant=True):
+        name = f"s{len(self.inputs)}"
+        self.inputs[name] = (scale * self._data.standard_normal(shape)).astype(self.dtype)
+        self.exact[name] = self.inputs[name].astype(float)
+        self.tensors[name] = {"constant": constant}
+        return name
+
+    def _op(self, op, inputs, exact, usable=True, **attributes):
+        name = f"t{len(self.ops)}"
+        self.ops.append({"op": op, "inputs": inputs, "output": name, **attributes})
+        self.exact[name] = exact
+        self._results += [name] * usable
+        return name
+
+    def _add_unary(self, name, x):
+        op, exact = self._random.choice([("relu", np.maximum(x, 0)), ("tanh", np.tanh(x))])
+        self._op(op, [name], exact)
+
+    def _add_binary(self, name, x):
+        alike = [other for other in self.exact if self.exact[other].shape == x.shape]
+        other = self._random.choice(
+            [*(n for n in alike if n in self._results or n in self.inputs), ""]
+        )
+        other = other or self._source(x.shape[-1:])
+        op, function = self._random.choice([("add", np.add), ("maximum", np.maximum)])
+        self._op(op, [name, other], function(x, self.exact[other]))
+
+    def _add_conv(self, name, x):
+        if x.ndim == 4:
+            side, stride = self._random.choice([(1, 1), (3, 1), (3, 1), (3, 2)])
+            shape = (self._random.choice([x.shape[1], 6, 24]), x.shape[1], side, side)
+            weights, bias = self._source(shape, np.prod(shape[1:]) ** -0.5), self._source(shape[:1])
+            y = np.einsum("nchwrs,kcrs->nkhw", _windows(x, side, stride, 0), self.exact[weights])
+            y = y + self.exact[bias][:, None, None]
+            self._op("conv", [name, weights, bias], y, stride=stride, padding=side // 2)
+
+    def _add_pool(self, name, x):
+        if x.ndim == 4:
+            y = _windows(x, 3, 2, -np.inf).max((-1, -2))
+            self._op("max_pool", [name], y, kernel=3, stride=2, padding=1)
+
+    def _add_matmul(self, name, x):
+        shape = (x.shape[-1], self._random.choice([x.shape[-1], 9, 32]))
+        if np.prod(shape) < 20_000:
+            known = [other for other in self.inputs if self.exact[other].shape == shape]
+            weights = known[-1] if known else self._source(shape, shape[0] ** -0.5)
+            self._op("matmul", [name, weights], x @ self.exact[weights])
+
+    def _add_softmax(self, name, x):
+        axis = self._random.randrange(x.ndim)
+        e = np.exp(x - x.max(axis, keepdims=True))
+        self._op("softmax", [name], e / e.sum(axis, keepdims=True), axis=axis)
+
+    def _add_view(self, name, x):
+        shapes = [(-1, x.shape[-1]), (1, -1, 1, x.shape[-1]), x.shape[::-1]]
+        y = x.reshape(self._random.choice(shapes))
+        self._op("reshape", [name], y, shape=list(y.shape))
+
+    def _add_movement(self, name, x):
+        axis, kind = self._random.randrange(x.ndim), self._random.randrange(5)
+        if kind == 0 and x.size < 4000:
+            self._op("concat", [name, name], np.concatenate([x, x], axis), axis=axis)
+        elif kind == 1:
+            self._op("transpose", [name], x.swapaxes(0, 1), perm=[1, 0, *range(2, x.ndim)])
+        elif kind == 2:
+            ranges = {"starts": [-1], "ends": [-(10**6)], "axes": [axis], "steps": [-1]}
+            self._op("slice", [name], np.flip(x, axis), **ranges)
+        elif kind == 3:
+            pads = [[int(n == axis), 0] for n in range(x.ndim)]
+            self._op("pad", [name], np.pad(x, pads), pads=pads)
+        else:
+            rows = self._data.integers(0, x.shape[axis], 4)
+            self.inputs[indices := f"i{len(self.inputs)}"] = rows
+            self.exact[indices] = np.zeros(0)
+            self._op("gather", [name, indices], np.take(x, rows, axis), axis=axis)
+
+    def _add_host(self, name, x):
+        """No preset has float64."""
+        wide = self._op("cast", [name], x, usable=False, to="float64")
+        self._op("cast", [wide], x, to=self.dtype)
+
+
+def random_hardware(seed):
+    """From SRAMs of a few hundred bytes to ones that hold everything."""
+    pick = random.Random(seed).choice
+    sizes = [768, 1500, 4096, 16384, 2**18]
+    hardware = {
+        "base": pick(["ascend-mini", "ascend-mini", "axi-dma", "smv"]),
+        "cores": pick([1, 1, 2, 3, 4]),
+        "memory": {"gigabytes_per_second": pick([1.5, 11.2, 64])},
+        "dma": {"port": pick(["separate"] * 3 + ["shared"])},
+        "sram": {},
+    }
+    if pick([False, True]):
+        hardware["scratchpad"] = {"count": pick([1, 3]), "bytes": pick(sizes)}
+    else:
+        for role in ROLES:
+            sram = hardware["sram"].setdefault(pick("abc"), {"bytes": pick(sizes), "holds": []})
+            sram["holds"] += dict.fromkeys([role, pick([role, *ROLES])])
+    for name in ["global", "second"][: pick([0, 1, 1, 1, 2])]:
+        hardware["sram"][name] = {
+            "shared": True,
+            "bytes": pick([100, 3000, 10_000, 50_000, 2**20]),
+            "bytes_per_cycle": pick([7, 64, 256]),
+            "holds": pick([ROLES, ROLES, ["weights"], ["inputs", "vectors"]]),
+        }
+    return hardware
+
+
+def random_schedule(seed):
+    """Mostly the planner's own choices."""
+    pick = random.Random(seed).choice
+    bound = [
+        {"buffers": 1},
+        {"staging": "copy"},
+        {"dealing": "first-free"},
+        {"overlap": False},
+        {"tile": "fit"},
+    ]
+    return {"plan": "graph", "fuse": pick(["auto", False]), **pick([*bound, *[{}] * 10])}
