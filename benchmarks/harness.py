@@ -63,6 +63,6 @@ def report(ratios):
     for ratio in ratios:
         bound = f"{'at least' if ratio.at_least else 'at most'} {ratio.target:g}"
         verdict = "met" if ratio.met else "MISSED"
-        print(f"{ratio.name:<68}{ratio.measured:>9.2f}  {bound:<14}{verdict}", flush=True)
+        print(f"{ratio.name:<68}{ratio.measured:>9.3f}  {bound:<14}{verdict}", flush=True)
         missed |= not ratio.met
     return int(missed)

@@ -49,14 +49,15 @@ def main(destination=None):
     (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
     missed = False
     for precision, least in LEAST_COSINES.items():
-        for fuse in (False, True):
+        for hardware, fuse in (("smv", False), ("smv", True), ("ascend-310", "auto")):
             options = {"settings": {"schedule.fuse": fuse}, "precision": precision}
-            result = tilespad.run(model, "smv", inputs=inputs, accuracy=False, **options)
+            result = tilespad.run(model, hardware, inputs=inputs, accuracy=False, **options)
             found = result.outputs["logits"]
             # The logits share a large negative mean, which alone would make any cosine high.
             centred = cosine(*(x - x.mean(dtype=np.float64) for x in (found, expected)))
             print(
-                f"{precision or 'float32'}, fuse={fuse}: 1 - cosine {1 - cosine(found, expected):.1e}, "
+                f"{hardware}, {precision or 'float32'}, fuse={fuse}: "
+                f"1 - cosine {1 - cosine(found, expected):.1e}, "
                 f"without the mean {1 - centred:.1e}, same class {found.argmax() == expected.argmax()}",
                 flush=True,
             )
