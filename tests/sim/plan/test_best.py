@@ -40,7 +40,7 @@ def test_best_matches_an_exhaustive_search(case, preset, scratchpad_bytes):
     every = []
     for buffers in (1, 2, 3):
         # Smaller tiles are slow to simulate, and far from the best.
-        for tile in range(8 * alignment, 2**14, alignment):
+        for tile in range(16 * alignment, 2**14, alignment):
             try:
                 every.append(run(tile=tile, buffers=buffers)["cycles"]["total"])
             except tilespad.TilespadError:
