@@ -17,9 +17,9 @@ from tilespad.tiling.tiler import Tiler
 def scheduled(tiler: Tiler) -> Choice:
     """The choice for "fit", an element count or a shape."""
     wanted, buffers = tiler.schedule.tile, tiler.default_buffers
-    _check_roles(tiler)
     if isinstance(wanted, str):
         return fitted(tiler, buffers)
+    _check_roles(tiler)
     tile = _sized(tiler, wanted) if isinstance(wanted, int) else _shaped(tiler, wanted)
     if not tiler.fits(tile, buffers):
         raise TilespadError(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from tilespad.accel.cost.arithmetic import pieces
 from tilespad.accel.cost.vector import KernelCost
 from tilespad.accel.isa.commands import MatrixKernel, MatrixLoops
 from tilespad.accel.isa.dtypes import BYTES, accumulator_type
@@ -18,22 +19,18 @@ def multiply_adds_per_cycle(matrix: Matrix) -> int:
     return matrix.rows * matrix.cols * (matrix.rows if matrix.dataflow == "cube" else 1)
 
 
-def _pieces(size: Any, piece: int) -> Any:
-    return -(-size // piece)
-
-
 def matrix_cycles(matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dtype: str) -> Any:
     """Cycles for a tile of `extents`, which may be arrays of candidates."""
     batch, m, n, depth, taps = (math.prod(extents[loop] for loop in group) for group in loops)
     rows, cols, k = matrix.rows, matrix.cols, depth * taps
-    passes = _pieces(BYTES[dtype], BYTES[matrix.format])
+    passes = pieces(BYTES[dtype], BYTES[matrix.format])
     if matrix.dataflow not in _SYSTOLIC:
         # Dot products of `cols` channels, for `rows` outputs, one tap at a time.
-        positions = _pieces(m, rows) if matrix.dataflow == "cube" else m
-        steps = batch * positions * _pieces(n, rows) * _pieces(depth, cols) * taps
+        positions = pieces(m, rows) if matrix.dataflow == "cube" else m
+        steps = batch * positions * pieces(n, rows) * pieces(depth, cols) * taps
         return steps * passes + matrix.latency_cycles
     down, across, streamed = {"ws": (k, n, m), "is": (k, m, n), "os": (m, n, k)}[matrix.dataflow]
-    folds = batch * _pieces(down, rows) * _pieces(across, cols)
+    folds = batch * pieces(down, rows) * pieces(across, cols)
     load_cycles = 0 if matrix.dataflow == "os" else rows
     fold_cycles = load_cycles + streamed + rows + cols - 2
     if matrix.weight_buffers == 1:
@@ -51,11 +48,11 @@ def matrix_cost(kernel: MatrixKernel, matrix: Matrix) -> KernelCost:
     rows, cols, k = matrix.rows, matrix.cols, depth * taps
     # How often each operand is streamed through the array, and each partial sum written.
     a, b, sums = {
-        "ws": (_pieces(n, cols), 1, _pieces(k, rows)),
-        "is": (1, _pieces(m, cols), _pieces(k, rows)),
-        "os": (_pieces(n, cols), _pieces(m, rows), 1),
-        "mac": (_pieces(n, rows), 1, _pieces(depth, cols) * taps),
-        "cube": (_pieces(n, rows), _pieces(m, rows), 1),
+        "ws": (pieces(n, cols), 1, pieces(k, rows)),
+        "is": (1, pieces(m, cols), pieces(k, rows)),
+        "os": (pieces(n, cols), pieces(m, rows), 1),
+        "mac": (pieces(n, rows), 1, pieces(depth, cols) * taps),
+        "cube": (pieces(n, rows), pieces(m, rows), 1),
     }[matrix.dataflow]
     width, sum_width = BYTES[kernel.dtype], BYTES[accumulator_type(kernel.dtype)]
     sum_bytes = batch * m * n * sum_width

@@ -71,6 +71,14 @@ class Stage:
         for name, homes in self.homes.items():
             yield from ((home, name in self.writes) for home in homes)
 
+    def buffers_used(self) -> Iterator[tuple[Buffer, int]]:
+        """Each buffer that it holds while it runs, with its core."""
+        yield from ()
+
+    def executors(self) -> set[str]:
+        """What it must have to itself on the chip."""
+        return set()
+
 
 @dataclass(eq=False, kw_only=True)
 class HostStage(Stage):
@@ -102,6 +110,14 @@ class CoreStage(Stage):
     first_free: bool = False
     resident: tuple[Buffer, ...] = ()  # full before the stage, and still of use after it
 
+    def buffers_used(self) -> Iterator[tuple[Buffer, int]]:
+        """All cores have the same."""
+        return ((buffer, core) for core in self.cores for buffer in self.buffers)
+
+    def executors(self) -> set[str]:
+        """Its cores."""
+        return {f"core {core}" for core in self.cores}
+
 
 @dataclass(eq=False, kw_only=True)
 class Fetch(Stage):
@@ -110,6 +126,13 @@ class Fetch(Stage):
     def homes_used(self) -> Iterator[tuple[Home, bool]]:
         """It reads the tensors, and writes their homes."""
         return ((home, True) for homes in self.homes.values() for home in homes)
+
+    def executors(self) -> set[str]:
+        """It may share a DMA with its core's stage, but not with another fetch."""
+        return {
+            f"the DMA of {home.buffer.memory if home.core is None else f'core {home.core}'}"
+            for home, _ in self.homes_used()
+        }
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
+from tilespad.accel.cost.transfers import whole_cycles
 from tilespad.accel.spec.hardware import Hardware
-
-_EPSILON_CYCLES = 1e-6
 
 
 class Recency:
@@ -104,7 +103,7 @@ class CoherentPorts:
         rate = min(width, hardware.dram_bytes_per_cycle) if misses else width
         saved = ((count - 1) % in_flight + 1) * max(0, latency / in_flight - line_bytes / rate)
         stream_cycles = math.ceil(stream)
-        alone_cycles = math.ceil(latency + stream - saved - _EPSILON_CYCLES)
+        alone_cycles = whole_cycles(latency + stream - saved)
         return LineTiming(max(0, alone_cycles - stream_cycles), stream_cycles, misses * line_bytes)
 
     def _l2_hits(self, tensor: str, tile: Hashable, lines: int) -> int:

@@ -6,12 +6,12 @@ names it to the end of the last.
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tilespad._support.errors import InvariantError
 from tilespad.accel.isa.commands import Buffer
 from tilespad.accel.isa.dtypes import BYTES
-from tilespad.accel.isa.stages import CoreStage, Fetch, Home, Segment, Stage
+from tilespad.accel.isa.stages import Home, Segment, Stage
 from tilespad.accel.machine.unit import Run
 from tilespad.accel.spec.memories import memories_of
 from tilespad.accel.values.sram import Place, SramBytes
@@ -38,7 +38,7 @@ class Ledger:
 
     def enter(self, stage: Stage) -> None:
         """The stage starts."""
-        executors = _executors_of(stage)
+        executors = stage.executors()
         if taken := executors & self._engaged:
             raise InvariantError(f"two stages at once use {min(taken)}")
         self._engaged |= executors
@@ -47,7 +47,7 @@ class Ledger:
                 raise InvariantError(f"{home.buffer.name} is read before it is written")
             if home not in self._open:
                 self._open_home(home)
-        for buffer, core in _buffers_of(stage):
+        for buffer, core in stage.buffers_used():
             self._claim(buffer, core)
         tally = self._run.measurement.tallies[stage.op]
         own = (held for core, held in self._core_bytes.items() if core is not None)
@@ -56,8 +56,8 @@ class Ledger:
 
     def leave(self, stage: Stage) -> None:
         """The stage has ended."""
-        self._engaged -= _executors_of(stage)
-        for buffer, core in _buffers_of(stage):
+        self._engaged -= stage.executors()
+        for buffer, core in stage.buffers_used():
             self._release(buffer, core)
         for home, is_written in stage.homes_used():
             self._writers_left[home] -= is_written
@@ -107,22 +107,7 @@ class Ledger:
     def _ends_bytes(self, stages: Sequence[Stage]) -> dict[Place, int]:
         ends: defaultdict[Place, int] = defaultdict(int)
         homes = [(home.buffer, home.core) for home in self._users_left]
-        for buffer, core in (*homes, *(pair for stage in stages for pair in _buffers_of(stage))):
+        for buffer, core in (*homes, *(pair for stage in stages for pair in stage.buffers_used())):
             place = buffer.memory, core
             ends[place] = max(ends[place], buffer.offset_bytes + buffer.size_bytes)
         return ends
-
-
-def _executors_of(stage: Stage) -> set[str]:
-    """A fetch may share a DMA with its core's stage, but not with another fetch."""
-    if isinstance(stage, Fetch):
-        return {
-            f"the DMA of {home.buffer.memory if home.core is None else f'core {home.core}'}"
-            for home, _ in stage.homes_used()
-        }
-    return {f"core {core}" for core in stage.cores} if isinstance(stage, CoreStage) else set()
-
-
-def _buffers_of(stage: Stage) -> Iterator[tuple[Buffer, int]]:
-    if isinstance(stage, CoreStage):
-        yield from ((buffer, core) for core in stage.cores for buffer in stage.buffers)

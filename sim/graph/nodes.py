@@ -110,6 +110,15 @@ class Graph:
             )
         return self.tensors[name]
 
+    def viewed(self) -> dict[str, str]:
+        """For each view, the tensor whose bytes it shares."""
+        behind: dict[str, str] = {}
+        for node in self.nodes:
+            if node.lowering.is_view and not node.is_folded:
+                name = node.inputs[0].name
+                behind[node.outputs[0].name] = behind.get(name, name)
+        return behind
+
     def consumed(self) -> set[str]:
         """The tensors that some op reads."""
         return {tensor.name for node in self.nodes for tensor in node.inputs}

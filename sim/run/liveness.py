@@ -57,17 +57,14 @@ class DramUse:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._behind: dict[str, str] = {}  # the tensor behind each view
+        self._behind = graph.viewed()
         self._source_bytes: dict[str, int] = {}
         self._lives: dict[object, list[int]] = {}  # first cycle, end and bytes
 
     def add(self, op: PlannedOp, times: OpTimes) -> None:
         """Ops come in the order of issue."""
         group = op.group
-        if group.placement == "view":
-            name = group.inputs[0].name
-            self._behind[group.lowering.outputs[0].name] = self._behind.get(name, name)
-        elif group.placement != "folded":
+        if group.placement in ("accelerator", "host"):
             for name in (self._behind.get(tensor.name, tensor.name) for tensor in group.inputs):
                 if name in self._lives:
                     self._lives[name][1] = max(self._lives[name][1], times.end)

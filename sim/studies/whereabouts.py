@@ -18,7 +18,8 @@ class _Life:
 
 def whereabouts(graph: Graph, segments: Sequence[PlannedSegment]) -> Iterator[str]:
     """A line for each tensor that takes up memory. A view lives in the tensor behind it."""
-    lives, behind = _lives(segments)
+    behind = graph.viewed()
+    lives = _lives(segments, behind)
     kept = {behind.get(name, name) for name in graph.outputs}
     width = min(40, max(map(len, lives), default=0))
     yield "Where each tensor lives"
@@ -29,17 +30,12 @@ def whereabouts(graph: Graph, segments: Sequence[PlannedSegment]) -> Iterator[st
             yield f"  {name:<{width}}  {_place(life, graph.tensors[name].size, start, end)}"
 
 
-def _lives(segments: Sequence[PlannedSegment]) -> tuple[dict[str, _Life], dict[str, str]]:
-    """Also the tensor behind each view."""
+def _lives(segments: Sequence[PlannedSegment], behind: dict[str, str]) -> dict[str, _Life]:
     lives: dict[str, _Life] = {}
-    behind: dict[str, str] = {}
     for ops, segment, *_ in segments:
         issued: list[_Life] = []
         for stage in segment.stages:
-            group = ops[stage.op].group
-            op = group.nodes[0].name
-            if group.placement == "view":
-                behind[stage.writes[0]] = behind.get(stage.reads[0], stage.reads[0])
+            op = ops[stage.op].group.nodes[0].name
             if isinstance(stage, HostStage) and not any(stage.work):
                 continue
             for name in stage.reads + stage.writes:
@@ -53,7 +49,7 @@ def _lives(segments: Sequence[PlannedSegment]) -> tuple[dict[str, _Life], dict[s
                     life.reader = op
             while issued and isinstance(stage, CoreStage):
                 issued.pop().fetched_at = op
-    return lives, behind
+    return lives
 
 
 def _place(life: _Life, elements: int, start: str, end: str) -> str:

@@ -33,7 +33,6 @@ class Draft:
         self, ops: Sequence[Op], outputs: Sequence[str], hardware: Hardware, cores: int
     ) -> None:
         self.hardware = hardware
-        self.cores = cores
         self.waves = waves_of(ops, hardware, cores)
         self.stored = stored_by_name(self.waves, outputs)
         self.space = Space(hardware)

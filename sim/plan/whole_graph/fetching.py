@@ -15,7 +15,7 @@ from tilespad.sim.plan.whole_graph.draft import Draft
 from tilespad.sim.plan.whole_graph.homes import is_read_once
 from tilespad.sim.plan.whole_graph.ops import Op
 from tilespad.sim.plan.whole_graph.space import ALIGNMENT_BYTES, Gap, address_in, largest, without
-from tilespad.sim.plan.whole_graph.uses import Stored
+from tilespad.sim.plan.whole_graph.uses import Stored, size_bytes_of
 
 _MOST_WAVES_AHEAD = 256
 _USABLE = 0.9  # of the idle time that the estimates promise
@@ -99,7 +99,7 @@ def fetch_for(draft: Draft, idle: IdleTime, op: Op, wave: int) -> None:
             draft.settle(homes, range(wave, wave + 1))
             cost = draft.cost(op, wave).cost
             draft.unsettle(homes, range(wave, wave + 1))
-            size_bytes = sum(home.buffer.size_bytes for some in homes.values() for home in some)
+            size_bytes = size_bytes_of(homes.values())
             cost += max(0, _late_cycles(issues, rate, hardware))
             cost += draft.dram_weight(wave) * size_bytes / hardware.dram_bytes_per_cycle
             if cost < least:
@@ -117,17 +117,14 @@ def _options(
 ) -> Iterator[list[_Piece]]:
     """Kernels work on a tensor in a core's SRAM where it lies, so there it takes a single gap."""
     sizes = [round_up(stored.tensor.size_bytes, ALIGNMENT_BYTES) for stored in wanted]
-    scattered = _scattered(windows, sum(sizes)) if memory.shared else []
-    most = min(sum(sizes), largest(windows[0].gaps))
-    hidden = hidden_bytes(windows, rate)
     if memory.shared:
-        most = hidden = sum(end - start for _, (start, end) in scattered)
-        before = 0
-        for window, (start, end) in scattered:
-            hidden, before = (
-                min(hidden, int(before + window.idle_cycles * rate)),
-                before + end - start,
-            )
+        pieces, most = _scattered(windows, sum(sizes)), 0
+        hidden = sum(_length(gap) for _, gap in pieces)
+        for window, gap in pieces:
+            hidden = min(hidden, int(most + window.idle_cycles * rate))
+            most += _length(gap)
+    else:
+        most, hidden = min(sum(sizes), largest(windows[0].gaps)), hidden_bytes(windows, rate)
     # The largest tensor may be better streamed, whatever becomes of the others.
     for budget in sorted({min(most, size) for size in (hidden, most, sum(sizes[:-1]))} - {0}):
         if memory.shared:
@@ -189,7 +186,7 @@ def _joined(issues: Iterable[_Issue]) -> dict[Stored, list[Home]]:
 
 
 def _cycles(homes: dict[Stored, list[Home]], rate: float, hardware: Hardware) -> float:
-    size_bytes = sum(home.buffer.size_bytes for some in homes.values() for home in some)
+    size_bytes = size_bytes_of(homes.values())
     return hardware.memory.latency_cycles + hardware.dma.setup_cycles + size_bytes / rate
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilespad.accel.isa.stages import CoreStage, Fetch, HostStage, Stage
+from tilespad.accel.isa.stages import CoreStage, HostStage, Stage
 
 
 class _Touch(NamedTuple):
@@ -40,16 +40,11 @@ def _touches(stage: Stage) -> Iterator[tuple[Hashable, _Touch]]:
     for name in stage.writes:
         yield ("tensor", name), _Touch(0, 1, True, stage)
     buffers = [(home.buffer, home.core, is_write) for home, is_write in stage.homes_used()]
-    executors: set[Hashable] = set()
-    if isinstance(stage, CoreStage):
-        buffers += [(buffer, core, True) for core in stage.cores for buffer in stage.buffers]
-        executors = {("core", core) for core in stage.cores}
-    elif isinstance(stage, Fetch):
-        executors = {("dma", b.memory if core is None else core) for b, core, _ in buffers}
+    buffers += [(buffer, core, True) for buffer, core in stage.buffers_used()]
     for buffer, core, is_write in buffers:
         start = buffer.offset_bytes
-        yield (buffer.memory, core, ""), _Touch(start, start + buffer.size_bytes, is_write, stage)
-    for executor in sorted(executors, key=str):
+        yield (buffer.memory, core), _Touch(start, start + buffer.size_bytes, is_write, stage)
+    for executor in sorted(stage.executors()):
         yield executor, _Touch(0, 1, True, stage)
 
 

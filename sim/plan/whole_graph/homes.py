@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tilespad.accel.cost.fetch import fetch_bytes_per_cycle
 from tilespad.accel.isa.dtypes import BYTES
 from tilespad.accel.isa.stages import Home
+from tilespad.accel.spec.memories import memories_of
 from tilespad.sim.plan.whole_graph.draft import Draft
 from tilespad.sim.plan.whole_graph.space import address_in, largest
 from tilespad.sim.plan.whole_graph.uses import Stored
@@ -75,7 +76,7 @@ def _cost(draft: Draft, stored: Stored) -> float:
         ops = {op: wave for wave in stored.waves for op in draft.waves[wave].cores}
     cost = sum(draft.cost(op, wave).cost for op, wave in ops.items())
     for home in stored.homes if not stored.is_kept else ():
-        memory = next(memory for memory in draft.pools if memory.name == home.buffer.memory)
+        memory = memories_of(draft.hardware)[home.buffer.memory]
         cycles = home.buffer.size_bytes / fetch_bytes_per_cycle(draft.hardware, memory)
         is_hidden = stored.is_source and stored.waves[0] > 0
         cost += cycles * (not is_hidden)

@@ -107,9 +107,9 @@ class Mapper:
 
         best, steps = None, 0
         for priced in itertools.islice(_distinct(self._ranked(setting)), _MOST_SIMULATED):
-            steps += tiler.plan(priced.choice).steps
             if best and priced.cost > _WORTH_SIMULATING[is_thorough] * best.cost:
                 break
+            steps += tiler.plan(priced.choice).steps
             if steps > _MOST_SIMULATED_STEPS:
                 best = best or priced
                 break

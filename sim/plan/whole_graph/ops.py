@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import shared_memories
 from tilespad.sim.graph.groups import Group
-from tilespad.sim.plan.whole_graph.mapper import Mapper, Setting
+from tilespad.sim.plan.whole_graph.mapper import Mapper, Priced, Setting
 from tilespad.tiling.allocation import Room, whole_rooms
 from tilespad.tiling.launch import is_copied
 from tilespad.tiling.operands import Operand
@@ -63,8 +63,14 @@ class Op:
         """The estimate for its best mappings."""
         settings = self.settings(source_of, rooms, cores, dram_weight)
         found = [mapper.price(s) for mapper, s in zip(self.mappers, settings, strict=True)]
-        priced = [one[2:] for one in found if one]
-        return Cost(*map(sum, zip(*priced, strict=True))) if all(found) else NO_ROOM
+        return total_cost(found)
+
+
+def total_cost(patterns: Sequence[Priced | None]) -> Cost:
+    """Of an op, from its patterns' mappings. None is one for which nothing fits."""
+    if not all(patterns):
+        return NO_ROOM
+    return Cost(*(sum(getattr(one, name) for one in patterns) for name in Cost._fields))
 
 
 def rough_cost(op: Op, hardware: Hardware, cores: int) -> Cost:

@@ -24,8 +24,9 @@ from tilespad.sim.plan.whole_graph.fetching import IdleTime, fetch_for
 from tilespad.sim.plan.whole_graph.fusing import ops_of
 from tilespad.sim.plan.whole_graph.hazards import add_waits
 from tilespad.sim.plan.whole_graph.homes import settle_tensors
-from tilespad.sim.plan.whole_graph.ops import Cost, Op
+from tilespad.sim.plan.whole_graph.ops import Op, total_cost
 from tilespad.sim.plan.whole_graph.shards import fetch_shards, keep_shards
+from tilespad.sim.plan.whole_graph.uses import size_bytes_of
 from tilespad.tiling.allocation import whole_rooms
 from tilespad.tiling.launch import stages_of
 from tilespad.tiling.prices import Source
@@ -107,18 +108,13 @@ def _map(draft: Draft, op: Op, wave: int) -> None:
             for mapper, tiler, setting in zip(op.mappers, op.tilers, settings, strict=True)
         ]
     draft.plans[op] = [(plan, cores[: priced.cores]) for plan, priced in chosen]
-    draft.costs[op] = Cost(*map(sum, zip(*(priced[2:] for _, priced in chosen), strict=True)))
+    draft.costs[op] = total_cost([priced for _, priced in chosen])
 
 
 def _cycles_of(draft: Draft) -> float:
     """Roughly: the longer of the cores' time and the DRAM's, for ops in turn."""
-    fetched_bytes = sum(
-        home.buffer.size_bytes
-        for fetches in draft.fetches.values()
-        for fetch in fetches
-        for homes in fetch.homes.values()
-        for home in homes
-    )
+    fetches = (fetch for some in draft.fetches.values() for fetch in some)
+    fetched_bytes = sum(size_bytes_of(fetch.homes.values()) for fetch in fetches)
     on_cores = sum(max((draft.costs[op].cycles for op in w.cores), default=0) for w in draft.waves)
     in_dram = sum(cost.dram_cycles for cost in draft.costs.values())
     return max(on_cores, in_dram + fetched_bytes / draft.hardware.dram_bytes_per_cycle)

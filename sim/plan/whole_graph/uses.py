@@ -1,6 +1,6 @@
 """Who writes and reads each tensor's bytes, views included, and so where it may live."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -68,6 +68,11 @@ class Stored:
             None if memory.shared else core,
             is_copy=not self.is_kept,
         )
+
+
+def size_bytes_of(homes: Iterable[Sequence[Home]]) -> int:
+    """What some tensors' homes take up together."""
+    return sum(home.buffer.size_bytes for some in homes for home in some)
 
 
 def stored_by_name(waves: Sequence[Wave], outputs: Sequence[str]) -> dict[str, Stored]:

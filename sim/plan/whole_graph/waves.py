@@ -13,7 +13,7 @@ from tilespad.sim.plan.whole_graph.mapper import core_counts
 from tilespad.sim.plan.whole_graph.ops import Op, rough_cost
 
 _READY_LOOKED_AT = 64
-_LEAST_GAIN = 0.95  # side by side must be this much quicker than in turn
+_LEAST_SAVING = 0.1  # of the shorter one's cycles, for two to run side by side
 
 
 class Wave(NamedTuple):
@@ -85,7 +85,7 @@ class _Sharing:
             if len(counts) < self._cores:
                 divided, together = self._divided([*counts, op])
                 alone = self._cost(op, self._cores).cycles
-                if together < cycles + alone - (1 - _LEAST_GAIN) * min(cycles, alone) * 2:
+                if together < cycles + alone - _LEAST_SAVING * min(cycles, alone):
                     counts, cycles = divided, together
         return counts, cycles
 
