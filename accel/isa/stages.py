@@ -30,6 +30,11 @@ def home_on(homes: Sequence[Home], core: int | None) -> Home | None:
     return next((home for home in homes if home.core in (None, core)), None)
 
 
+def distinct_buffers(homes: Sequence[Home]) -> list[Buffer]:
+    """The address ranges of one tensor's homes. The cores' shards share one."""
+    return list({home.buffer.offset_bytes: home.buffer for home in homes}.values())
+
+
 class HostWork(NamedTuple):
     """What the host does in one stage."""
 

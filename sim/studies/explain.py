@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tilespad.accel.cost.kernels import kernel_cost
 from tilespad.accel.isa.commands import Block, Command, Compute, Load
-from tilespad.accel.isa.stages import CoreStage
+from tilespad.accel.isa.stages import CoreStage, distinct_buffers
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import own_memories
 from tilespad.sim.graph.groups import Group
@@ -85,7 +85,8 @@ def _map_lines(stage: CoreStage, hardware: Hardware) -> Iterator[str]:
         sizes = f"{hardware.scratchpad.count} x {hardware.scratchpad.bytes}"
     yield f"  Scratchpad map ({sizes} bytes)"
     labels = {buffer: buffer.name for buffer in stage.buffers}
-    labels |= {homes[0].buffer: f"{name} (its home)" for name, homes in stage.homes.items()}
+    for name, homes in stage.homes.items():
+        labels |= dict.fromkeys(distinct_buffers(homes), f"{name} (its home)")
     width = max((len(buffer.memory) for buffer in labels), default=0)
     for buffer in sorted(labels, key=lambda buffer: (buffer.memory, buffer.offset_bytes)):
         start, end = buffer.offset_bytes, buffer.offset_bytes + buffer.size_bytes

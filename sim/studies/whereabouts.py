@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tilespad.accel.isa.stages import CoreStage, Fetch, Home, HostStage
+from tilespad.accel.isa.stages import CoreStage, Fetch, Home, HostStage, distinct_buffers
 from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.plan.planned import PlannedSegment
 
@@ -12,7 +12,7 @@ from tilespad.sim.plan.planned import PlannedSegment
 class _Life:
     writer: str = ""
     reader: str = ""  # the last
-    fetched_at: str = ""  # the op with which its fetch is issued
+    fetched_at: str = ""  # the op with which its first piece is issued
     homes: Sequence[Home] = field(default_factory=list)
 
 
@@ -48,20 +48,20 @@ def _lives(segments: Sequence[PlannedSegment], behind: dict[str, str]) -> dict[s
                 else:
                     life.reader = op
             while issued and isinstance(stage, CoreStage):
-                issued.pop().fetched_at = op
+                life = issued.pop()
+                life.fetched_at = life.fetched_at or op
     return lives
 
 
 def _place(life: _Life, elements: int, start: str, end: str) -> str:
     if not life.homes:
         return f"dram, {start} {end}"
-    home, count = life.homes[0], len(life.homes)
-    buffer = home.buffer
-    where = (
-        f"{buffer.memory} bytes {buffer.offset_bytes}..{buffer.offset_bytes + buffer.size_bytes}"
-    )
+    home, cores = life.homes[0], {home.core for home in life.homes}
+    buffers = distinct_buffers(life.homes)
+    ranges = " + ".join(f"{b.offset_bytes}..{b.offset_bytes + b.size_bytes}" for b in buffers)
+    where = f"{home.buffer.memory} bytes {ranges}"
     if home.core is not None:
-        where += f" of core {home.core}" if count == 1 else f" of {count} cores"
+        where += f" of core {home.core}" if len(cores) == 1 else f" of {len(cores)} cores"
     held = end_so_far = 0
     for one in sorted(life.homes, key=lambda home: home.first):
         held += max(0, one.end - max(one.first, end_so_far))

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilespad.accel.isa.commands import Buffer
-from tilespad.accel.isa.stages import Home, Homes
+from tilespad.accel.isa.stages import Home, Homes, distinct_buffers
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip, memories_of, own_memories, shared_memories
 from tilespad.sim.plan.whole_graph.ops import Cost, Op
@@ -80,14 +79,14 @@ class Draft:
         """Give tensors their homes for these waves."""
         for stored, some in homes.items():
             stored.homes = list(some)
-            for buffer in _distinct_buffers(some):
+            for buffer in distinct_buffers(some):
                 self.space.reserve(buffer, waves)
 
     def unsettle(self, homes: Mapping[Stored, Sequence[Home]], waves: range) -> None:
         """Take that back."""
         for stored, some in homes.items():
             stored.homes = []
-            for buffer in _distinct_buffers(some):
+            for buffer in distinct_buffers(some):
                 self.space.cancel(buffer, waves)
 
     def fetch(self, homes: Mapping[Stored, Sequence[Home]], wave: int) -> None:
@@ -100,8 +99,3 @@ class Draft:
         return stored.is_kept or any(
             use.op is op and use.operand.name == name for use in stored.served
         )
-
-
-def _distinct_buffers(homes: Sequence[Home]) -> list[Buffer]:
-    """The cores' shards share an address."""
-    return list({home.buffer.offset_bytes: home.buffer for home in homes}.values())

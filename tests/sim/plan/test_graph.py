@@ -8,7 +8,9 @@ from helpers import scenario, timing
 
 import tilespad
 from tilespad._support.errors import InvariantError
+from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.plan.whole_graph import hazards, space
+from tilespad.sim.studies.explain import explanation
 
 GRAPH = {"schedule.plan": "graph"}
 UNFUSED = GRAPH | {"schedule.fuse": False}
@@ -318,3 +320,20 @@ def test_a_note_owns_up_when_factors_are_read_many_times_over():
     result = timing(layers(512, 512, 1), settings, "ascend-310")
     times = dram_bytes(result)[0] / 2**20
     assert result["notes"][0].startswith(f"The DRAM was read {times:.1f} times over.")
+
+
+def test_explain_lists_every_piece_of_a_scattered_home():
+    workload = layers(1024, 64, 1)
+    for n, shape in enumerate([(64, 192), (192, 320), (320, 128), (128, 448), (448, 96)], 1):
+        workload["tensors"][f"w{n}"] = {"shape": shape, "constant": True}
+        workload["ops"].append(op("matmul", f"t{n} w{n}", f"t{n + 1}"))
+    opened = open_workload(Request(workload, "ascend-mini", GRAPH | shared("1400 KiB")))
+    counts = []
+    for name, where in re.findall(
+        r"^  (w\d) .*fetched into (.*)", "\n".join(explanation(opened)), re.M
+    ):
+        ranges = re.findall(r"(\d+)\.\.(\d+)", where)
+        rows, columns = workload["tensors"][name]["shape"]
+        assert sum(int(end) - int(start) for start, end in ranges) == 2 * rows * columns
+        counts.append(len(ranges))
+    assert max(counts) > 1
