@@ -1,7 +1,6 @@
 """From what a user asks for to a checked workload: a graph, its hardware and its schedule."""
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +16,7 @@ from tilespad.sim.graph import arrays
 from tilespad.sim.graph.arrays import Source
 from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.inputs import onnx_import
+from tilespad.sim.inputs.model_settings import popped_node_settings, popped_shapes, schedule_nodes
 from tilespad.sim.inputs.precision import checked_precision
 from tilespad.sim.inputs.scenario import Scenario, scenario_graph, tensor_files
 from tilespad.sim.inputs.schedule_defaults import schedule_defaults, schedule_over
@@ -72,7 +72,9 @@ def open_workload(request: Request) -> Workload:
     shapes = dict(request.shapes)
     if is_model := onnx_import.is_model(request.workload):
         document = {}
-        shapes |= _popped_shapes(settings, origin)
+        with located(origin):
+            shapes |= popped_shapes(settings)
+            node_settings = popped_node_settings(settings)
     assert document is not None
     document.pop("sweep", None)
     folder = path.parent if path else Path()
@@ -105,9 +107,11 @@ def open_workload(request: Request) -> Workload:
         if not is_model:
             graph = scenario_graph(scenario, folder, inputs, shapes, precision)
             data_files = tuple(tensor_files(scenario, folder, inputs))
-        elif scenario.outputs:
+        else:
+            schedule_nodes(graph, node_settings)
             with located("outputs"):
-                graph.outputs = [graph.tensor(name).name for name in scenario.outputs]
+                listed = [graph.tensor(name).name for name in scenario.outputs or ()]
+            graph.outputs = listed or graph.outputs
         _check_interface_names(graph)
     name = path.stem if path else origin
     files = (
@@ -121,20 +125,6 @@ def open_workload(request: Request) -> Workload:
     return Workload(
         name, origin, graph, hardware, base, scenario.schedule, files, remarks, precision
     )
-
-
-def _popped_shapes(settings: dict[str, Any], origin: str) -> dict[str, Any]:
-    """A model brings its own tensors and ops; of them, only its inputs' shapes can be set."""
-    shapes = {}
-    for key in list(settings):
-        if match := re.fullmatch(r"tensors\.(.+)\.shape", str(key).strip(), re.IGNORECASE):
-            shapes[match[1]] = settings.pop(key)
-        elif lowered(str(key).split(".")[0]) in ("tensors", "ops"):
-            raise TilespadError(
-                f"{origin}: setting {key!r}: an ONNX model takes settings for hardware, schedule, "
-                "outputs and tensors.INPUT.shape alone; give data with --input"
-            )
-    return shapes
 
 
 def scenario_tables(request: Request) -> dict[str, Any] | None:
