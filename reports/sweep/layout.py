@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from tilespad.reports.common.style import label
 from tilespad.reports.common.wording import Document, title_of
-from tilespad.reports.sweep.wording import answer_text, value_text
+from tilespad.reports.sweep.wording import answer_text, value_labels
 
 BEST_MARK: dict[str, Any] = {
     "marker": "*",
@@ -21,6 +21,7 @@ BEST_MARK: dict[str, Any] = {
 }
 INFEASIBLE_MARK: dict[str, Any] = {"marker": "x", "color": "#666666", "linestyle": "none"}
 _CHARACTERS_PER_INCH = 11
+_LONGEST_TICK = 48  # a longer one would leave no room for the plot
 
 
 def plotted_keys(sweep: Document) -> list[str]:
@@ -41,7 +42,7 @@ def places(sweep: Document, key: str) -> list[int]:
 def set_value_ticks(axis: Axis, key: str, values: list[Any], inches: float) -> None:
     """One tick for each value, or for as many as there is room for."""
     step = math.ceil(len(values) / (inches * 4))
-    texts = [label(value_text(key, value), 24) for value in values[::step]]
+    texts = [label(text, _LONGEST_TICK) for text in value_labels(key, values[::step], 24)]
     is_crowded = (max(map(len, texts)) + 1) * len(texts) > inches * _CHARACTERS_PER_INCH
     slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     style = slant if is_crowded and axis.axis_name == "x" else {}  # type: ignore[attr-defined]

@@ -30,9 +30,14 @@ def csv_bytes(sweep: Document) -> bytes:
     return text.getvalue().encode()
 
 
+def is_shape(value: Any) -> bool:
+    """A list of whole numbers."""
+    return isinstance(value, list) and bool(value) and all(type(size) is int for size in value)
+
+
 def scalar(value: Any) -> Any:
     """A shape as 8x128, and any other list or table as JSON, so that a column can be grouped by."""
-    if isinstance(value, list) and value and all(type(size) is int for size in value):
+    if is_shape(value):
         return shape_text(value)
     return json.dumps(value) if isinstance(value, list | dict) else value
 

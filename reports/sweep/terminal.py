@@ -11,7 +11,6 @@ from tilespad.reports.common.wording import (
     counted,
     energy_text,
     nonfinite_count,
-    shortened,
     size_text,
     time_text,
     title_of,
@@ -26,7 +25,7 @@ from tilespad.reports.sweep.wording import (
     ranked,
     settings_text,
     short_keys,
-    value_text,
+    value_labels,
 )
 
 _MOST_ROWS = 32
@@ -74,9 +73,12 @@ def _print_points(console: Console, sweep: Document, points: list[Document]) -> 
     has_time = _clocks_differ(sweep)
     headers = [*short_keys(sweep).values(), "cycles", *["time"] * has_time]
     headers += [*["max ULP"] * has_error, "energy", SCRATCHPAD_NAMES[scratchpad], "bottleneck", ""]
+    columns = [
+        value_labels(key, [point["settings"][key] for point in points], _CELL_WIDTH)
+        for key in sweep["vary"]
+    ]
     rows = []
-    for point in points:
-        row = [shortened(value_text(*item), _CELL_WIDTH) for item in point["settings"].items()]
+    for point, *row in zip(points, *columns, strict=True):
         if "infeasible" in point:
             rows.append([*row, "infeasible"])
             continue

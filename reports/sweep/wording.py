@@ -1,15 +1,18 @@
 """How a sweep's settings and goal are written, in its tables and its figures."""
 
 import json
+import re
 import shlex
+from collections.abc import Iterator
 from typing import Any
 
 from tilespad._support.sweeps import OBJECTIVES
-from tilespad.reports.common.wording import Document, energy_text, printable, scaled
-from tilespad.reports.sweep.records import scalar
+from tilespad.reports.common.wording import Document, energy_text, printable, scaled, shortened
+from tilespad.reports.sweep.records import is_shape, scalar
 
 OBJECTIVE_NAMES = {"cycles": "cycles", "energy": "energy", "energy-delay": "energy x delay"}
 SCRATCHPAD_NAMES = {"scratchpad_bytes": "scratchpad", "scratchpad_peak_bytes": "scratchpad used"}
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 def value_text(key: str, value: Any) -> str:
@@ -18,8 +21,28 @@ def value_text(key: str, value: Any) -> str:
         for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
             if value and value % size == 0:
                 return f"{value // size} {unit}"
+    if not is_shape(value) and isinstance(value, list | dict):
+        return printable(_toml(value))
     value = scalar(value)
     return printable(value if isinstance(value, str) else json.dumps(value))
+
+
+def value_labels(key: str, values: list[Any], most: int) -> list[str]:
+    """Each in `most` characters, or in more where those would not tell long tables or lists apart."""
+    texts = [value_text(key, value) for value in values]
+    if max(map(len, texts)) <= most or not all(isinstance(v, list | dict) for v in values):
+        return [shortened(text, most) for text in texts]
+    if all(isinstance(value, dict) for value in values) and len(values) > 1:
+        tables = [list(_assignments(value)) for value in values]
+        shared = set(tables[0]).intersection(*tables)
+        texts = [
+            printable(",".join(["\u2026"] * bool(shared) + [a for a in table if a not in shared]))
+            or "{}"
+            for table in tables
+        ]
+    while len({shortened(text, most) for text in texts}) < len(set(texts)):
+        most += 8
+    return [shortened(text, most) for text in texts]
 
 
 def short_keys(sweep: Document) -> dict[str, str]:
@@ -82,9 +105,21 @@ def _flag(key: str, value: Any) -> str:
     return "--set " + shlex.quote(f"{key}={text.replace(' ', '') if type(value) is int else text}")
 
 
+def _assignments(table: Document, prefix: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _assignments(value, f"{prefix}{_toml_key(key)}.")
+        else:
+            yield f"{prefix}{_toml_key(key)}={_toml(value)}"
+
+
+def _toml_key(key: str) -> str:
+    return key if _BARE_KEY.fullmatch(key) else _toml(key)
+
+
 def _toml(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ",".join(f"{_toml(k)}={_toml(v)}" for k, v in value.items()) + "}"
+        return "{" + ",".join(f"{_toml_key(k)}={_toml(v)}" for k, v in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(_toml, value)) + "]"
     return json.dumps(value, ensure_ascii=False)

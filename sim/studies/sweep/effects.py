@@ -5,9 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
+from tilespad._support.errors import TilespadError
 from tilespad._support.sweeps import METRICS, Point
+from tilespad.sim.graph.groups import placed_groups
+from tilespad.sim.inputs.op_names import OpNames
+from tilespad.sim.inputs.settings import parts_of, schedule_key
 from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.studies.sweep.grid import Grid
+from tilespad.sim.studies.sweep.grid import Grid, root_of
 
 # A hidden unit still shows in the first and last tile, so exact equality would miss most cases.
 _NEGLIGIBLE = 0.01
@@ -23,6 +27,7 @@ _NOT_FOR_GRAPHS = (
         'only schedule.plan = "ops" uses the caches',
     ),
 )
+_UNTILED = {"host": "runs on the host", "folded": "is folded into a constant", "view": "is a view"}
 _SIDE_EFFECTS = {"time_seconds": "time", "energy_pj": "energy", "max_abs": "numerical error"}
 
 
@@ -65,6 +70,8 @@ def without_effect(
             why = next(
                 (text for start, text in _NOT_FOR_GRAPHS if key.lower().startswith(start)), why
             )
+        if root_of(key) == "ops" and schedule_key(key) and not change:
+            why = _why_untiled(key, workload) or why
         if not any(point["cycles"]["total"] for line in compared for point in line):
             why = "no op needs any cycles"
         if key in overridden and not change:
@@ -77,6 +84,17 @@ def without_effect(
             "bottleneck": bottleneck,
             "message": f"{key} {what or 'changed nothing'}: {why}.",
         }
+
+
+def _why_untiled(key: str, workload: Workload) -> str:
+    """Why the op that the key names has no use for a schedule; empty if it has."""
+    try:
+        position, _ = OpNames(node.name for node in workload.graph.nodes).find(parts_of(key)[1:])
+    except TilespadError:  # another setting has renamed it
+        return ""
+    group = placed_groups(workload.graph, workload.hardware)[position]
+    fate = _UNTILED.get(group.placement)
+    return f"{group.nodes[0].label} {fate}" if fate else ""
 
 
 def _largest_change(lines: list[list[Point]], metric: str) -> float:

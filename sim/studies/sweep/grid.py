@@ -11,6 +11,7 @@ from tilespad._support.schema import lowered
 from tilespad.accel.isa.dtypes import BYTES
 from tilespad.accel.spec.memories import own_memories
 from tilespad.accel.spec.presets import PRESETS
+from tilespad.sim.inputs.settings import spelling
 from tilespad.sim.inputs.workload import Request, Workload, open_workload, origin_of, workload_path
 from tilespad.sim.studies.sweep.values import values_of
 from tilespad.tiling.schedule import AUTO
@@ -34,15 +35,15 @@ def grid_for(request: Request, vary: Any, table: Mapping[str, Any]) -> Grid:
             grid = _beside_scenario(_checked(table, "sweep"), request)
     else:
         grid = _default_grid(open_workload(request))
-    pinned = set(map(lowered, request.settings))
+    pinned = set(map(spelling, request.settings))
     if request.hardware is not None:
         pinned |= {"hardware", "hardware.base"}
-    if all(lowered(key) in pinned for key in grid):
+    if all(spelling(key) in pinned for key in grid):
         raise TilespadError(
             f"there is nothing to vary, since a setting fixes {' and '.join(grid)}; "
             "name a key with --vary PATH=V1,V2"
         )
-    return {key: list(values) for key, values in grid.items() if lowered(key) not in pinned}
+    return {key: list(values) for key, values in grid.items() if spelling(key) not in pinned}
 
 
 def points_of(grid: Grid) -> Iterator[Settings]:
@@ -71,7 +72,7 @@ def _checked(table: Mapping[str, Any], place: str) -> Grid:
     grid: Grid = {}
     for key, given in flattened(table):
         with located(f"{place} {key!r}"):
-            if _spelling(key) in map(_spelling, grid):
+            if spelling(key) in map(spelling, grid):
                 raise TilespadError("is given twice; list all its values once")
             grid[key] = values_of(key, given)
     if (count := math.prod(map(len, grid.values()))) > limits.SWEEP_POINTS:
@@ -81,11 +82,6 @@ def _checked(table: Mapping[str, Any], place: str) -> Grid:
             "use fewer values, or split the sweep"
         )
     return grid
-
-
-def _spelling(key: str) -> str:
-    """Keys ignore case, but the names of tensors and ops do not."""
-    return key.lower() if root_of(key) in ("hardware", "schedule") else key
 
 
 def _beside_scenario(grid: Grid, request: Request) -> Grid:

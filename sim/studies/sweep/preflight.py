@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilespad._support.errors import TilespadError
+from tilespad.sim.inputs.settings import schedule_key
 from tilespad.sim.inputs.workload import Workload
 from tilespad.sim.run.runner import Options, planned
 from tilespad.sim.studies.sweep.grid import Grid, Settings, points_of, root_of
@@ -15,7 +16,8 @@ from tilespad.sim.studies.sweep.point import Job, Row
 _MOST_PARTNERS = 256
 # The keys of the hardware and the schedule whose values can rule out another's.
 _INTERDEPENDENT = re.compile(
-    r"hardware(\.base|\.sram.*|\.matrix\.(dataflow|weight_buffers))?|schedule\.(plan|interface.*)"
+    r"hardware(\.base|\.sram.*|\.matrix\.(dataflow|weight_buffers))?"
+    r"|schedule(\.(plan|interface.*|mapping.*))?"
 )
 
 
@@ -24,17 +26,13 @@ def check_grid(job: Job, grid: Grid) -> tuple[Workload, set[str]]:
 
     Gives one point's workload, and the keys that reach no op because something overrides them.
     """
-    # Shapes and attributes may be right only together; most other keys are right or wrong alone.
-    coupled = {
-        key: values
-        for key, values in grid.items()
-        if root_of(key) not in ("hardware", "schedule") or _INTERDEPENDENT.fullmatch(key.lower())
-    }
+    coupled = {key: values for key, values in grid.items() if _is_coupled(key)}
     anchor, workload = _first_to_open(job, next(points_of(grid)), coupled, 0)
     overridden = set()
     for key, values in grid.items():
         partners = {k: v for k, v in coupled.items() if k != key and key in coupled}
-        is_felt = not (root_of(key) == "schedule" or key.lower().endswith(".shape"))
+        is_shape = root_of(key) == "tensors" and key.lower().endswith(".shape")
+        is_felt = not (root_of(key) == "schedule" or is_shape)
         for position in _telling_positions(values):
             if values[position] is anchor[key]:
                 continue
@@ -62,6 +60,12 @@ def check_not_broken(job: Job, rows: Sequence[Row]) -> None:
                 raise
 
 
+def _is_coupled(key: str) -> bool:
+    """Shapes and attributes may be right only together; most other keys are right or wrong alone."""
+    key = schedule_key(key) or key.lower()
+    return root_of(key) not in ("hardware", "schedule") or bool(_INTERDEPENDENT.fullmatch(key))
+
+
 def _first_to_open(
     job: Job, settings: Settings, partners: Grid, position: int
 ) -> tuple[Settings, Workload]:
@@ -87,4 +91,9 @@ def _telling_positions(values: list[Any]) -> Sequence[int]:
 
 
 def _as_ops_see(workload: Workload) -> list[Any]:
-    return [(node.schedule, node.inputs, node.outputs) for node in workload.graph.nodes]
+    nodes = workload.graph.nodes
+    # A model is full of constants and views, for which nobody sets a schedule.
+    running = [node for node in nodes if not (node.is_folded or node.lowering.is_view)]
+    return [node.schedule for node in running or nodes] + [
+        (node.inputs, node.outputs) for node in nodes
+    ]
