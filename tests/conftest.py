@@ -1,3 +1,6 @@
+import gc
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -13,6 +16,20 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=1500)
 settings.load_profile("seeded")
+gc.set_threshold(20_000)
+
+
+def pytest_configure():
+    """For the workers, which start after this, and for whatever they start."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # every core has a worker already
+    # glibc would give each large array back to the system, and fault the next one in again.
+    os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
+    os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**28))
+
+
+def pytest_collection_finish():
+    """By default, a tenth of the time goes on searching modules and tests for garbage."""
+    gc.freeze()
 
 
 @pytest.fixture

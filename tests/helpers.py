@@ -10,6 +10,7 @@ import tilespad
 
 ROOT = Path(__file__).parent.parent
 EVERY_FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16)
+_FLOAT16_LADDER = np.unique(EVERY_FLOAT16[~np.isnan(EVERY_FLOAT16)])
 
 
 def reference_path(name):
@@ -36,9 +37,14 @@ def run_op(op, *arrays, settings=None, hardware=None, values=True, outputs=("y",
     return tilespad.run({"ops": ops}, hardware, inputs=inputs, settings=settings, values=values)
 
 
+def document_of(result):
+    """`to_dict` without its copy, which costs a small run a tenth of its time."""
+    return result._document
+
+
 def timing(workload, settings=None, hardware=None):
     """The result of a timing-only run."""
-    return tilespad.run(workload, hardware, settings=settings, values=False).to_dict()
+    return document_of(tilespad.run(workload, hardware, settings=settings, values=False))
 
 
 def normal(shape, dtype=np.float16, seed=0, scale=1):
@@ -47,7 +53,8 @@ def normal(shape, dtype=np.float16, seed=0, scale=1):
 
 def ulps(found, exact):
     """Distances from the correctly rounded values, by rank among all fp16 numbers."""
-    ladder = np.unique(EVERY_FLOAT16[~np.isnan(EVERY_FLOAT16)])
     with np.errstate(over="ignore"):
         rounded = np.asarray(exact).astype(np.float16)
-    return np.abs(np.searchsorted(ladder, found) - np.searchsorted(ladder, rounded))
+    return np.abs(
+        np.searchsorted(_FLOAT16_LADDER, found) - np.searchsorted(_FLOAT16_LADDER, rounded)
+    )

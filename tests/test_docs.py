@@ -1,12 +1,14 @@
 """The manual's commands and snippets run, and its links lead somewhere.
 
 A page's blocks run in order in one empty folder: one with a title is saved under that name, `sh`
-is run by the shell, and `python` in one process for the page. The README's test
-command is run by .ci/run, and its download by test_onnx_networks.py.
+is run by the shell, and `python` in one process for the page. Starting Python takes longer than
+most commands, so a block of plain ones runs in this process. The README's test command is run by
+.ci/run, and its download by test_onnx_networks.py.
 """
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -19,10 +21,13 @@ import tilespad
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 SET_UP = re.compile(r"python3 -m venv \.venv && \.venv/bin/pip install [^&]+&& \.venv/bin/")
+# Nothing for a shell to expand or redirect, and no plugin, whose operators would outlive the test.
+PLAIN = re.compile(r"tilespad (?!.*--plugin)[\w .,:=/+-]+( #.*)?")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_blocks_run_and_links_resolve(page, tmp_path):
+def test_blocks_run_and_links_resolve(page, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("tilespad.reports.folder.FORMATS", ["svg"])  # the others only take time
     text = page.read_text(encoding="utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
@@ -44,7 +49,14 @@ def test_blocks_run_and_links_resolve(page, tmp_path):
         if title:
             (tmp_path / title).write_text(body, encoding="utf-8")
         elif language == "sh" and "pytest" not in body and "hf download" not in body:
-            run("bash", "-ec", SET_UP.sub("", body))
+            script = SET_UP.sub("", body)
+            lines = script.replace("\\\n", "").splitlines()
+            if all(map(PLAIN.fullmatch, lines)):
+                for line in lines:
+                    code, _, err = cli(*shlex.split(line, comments=True)[1:])
+                    assert code == 0, f"{line}\n{err}"
+            else:
+                run("bash", "-ec", script)
         elif language == "python":
             snippets.append(body)
     if snippets:

@@ -5,7 +5,7 @@ import re
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import run_op
+from helpers import document_of, run_op
 from hypothesis import reject
 from hypothesis import strategies as st
 
@@ -102,7 +102,7 @@ def check(op, inputs, expected, machine, slack=0, **attributes):
         for name, exact, allowed in zip(names, expected, slack, strict=True)
     )
 
-    full, timed = result.to_dict(), run_op(op, *inputs, values=False, **arguments).to_dict()
+    full, timed = map(document_of, (result, run_op(op, *inputs, values=False, **arguments)))
     for key in ("cycles", "traffic_bytes", "scratchpad_peak_bytes", "units", "energy_pj"):
         assert timed[key] == full[key]
     (entry,) = full["ops"]

@@ -41,7 +41,8 @@ def test_nothing_is_written_unless_asked(cli):
     assert (code, json.loads(out), os.listdir()) == (0, expected.to_dict(), [])
 
 
-def test_outputs_and_figures(cli):
+def test_outputs_and_figures(cli, monkeypatch):
+    monkeypatch.setattr("tilespad.reports.folder.FORMATS", ["png", "svg"])  # PDFs only take time
     code, _, _ = cli(
         "run", write_scenario(), "--save-outputs", "o.npz", "--report", "r", "--json", "r/r.json"
     )

@@ -5,7 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from formulas import BINARY, COMPARISONS, ON_INTEGERS, UNARY, WITH_ATTRIBUTES, WITH_OWN_TESTS
-from helpers import EVERY_FLOAT16, normal, run_op, ulps
+from helpers import EVERY_FLOAT16, document_of, normal, run_op, ulps
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
@@ -23,7 +23,7 @@ SPECIAL = np.array(SIZES + [-size for size in SIZES])
 
 
 def accuracy(result):
-    return result.to_dict()["ops"][0]["accuracy"]
+    return document_of(result)["ops"][0]["accuracy"]
 
 
 def check_fp16(result, exact, most):

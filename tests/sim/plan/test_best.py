@@ -23,28 +23,34 @@ CASES = {
 }
 
 
+def distinct_tiles(opened, buffers):
+    """Every element count that fits, but only one of those that are cut to the same tile."""
+    alignment, counts = opened.hardware.scratchpad.alignment_elements, {}
+    (pattern,) = opened.graph.nodes[0].lowering.patterns
+    with suppress(tilespad.TilespadError):  # from here on, none fits
+        # Smaller tiles are slow to simulate, and far from the best.
+        for count in range(16 * alignment, 2**14, alignment):
+            schedule = opened.schedule.overridden_by({"tile": count, "buffers": buffers})
+            counts.setdefault(scheduled(tiler_for(pattern, opened.hardware, schedule)), count)
+    return counts.values()
+
+
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize(
     ("preset", "scratchpad_bytes"), [("smv", 2048), ("axi-dma", 2048), ("ascend-mini", 12288)]
 )
 def test_best_matches_an_exhaustive_search(case, preset, scratchpad_bytes):
-    def run(**schedule):
-        return timing(
-            CASES[case],
-            {"hardware.scratchpad.bytes": scratchpad_bytes, "schedule": schedule},
-            preset,
-        )
+    room = {"hardware.scratchpad.bytes": scratchpad_bytes}
 
-    best = run(tile="best")
-    alignment = best["hardware"]["scratchpad"]["alignment_elements"]
-    every = []
-    for buffers in (1, 2, 3):
-        # Smaller tiles are slow to simulate, and far from the best.
-        for tile in range(16 * alignment, 2**14, alignment):
-            try:
-                every.append(run(tile=tile, buffers=buffers)["cycles"]["total"])
-            except tilespad.TilespadError:
-                break
+    def run(**schedule):
+        return timing(CASES[case], room | {"schedule": schedule}, preset)
+
+    best, opened = run(tile="best"), open_workload(Request(CASES[case], preset, room))
+    every = [
+        run(tile=tile, buffers=buffers)["cycles"]["total"]
+        for buffers in (1, 2, 3)
+        for tile in distinct_tiles(opened, buffers)
+    ]
     search = best["ops"][0]["search"]
     assert best["cycles"]["total"] <= 1.01 * min(every)
     assert best["cycles"]["total"] <= search["fit_cycles"] == run()["cycles"]["total"]
