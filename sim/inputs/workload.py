@@ -11,11 +11,12 @@ from tilespad._support.errors import TilespadError, located, quoted, unknown
 from tilespad._support.schema import checked, lowered, lowered_keys, plain
 from tilespad._support.text import read_toml
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.presets import DEFAULT, PRESETS, hardware_with_chain
+from tilespad.accel.spec.presets import DEFAULT, PRESETS
 from tilespad.sim.graph import arrays
 from tilespad.sim.graph.arrays import Source
 from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.inputs import onnx_import
+from tilespad.sim.inputs.hardware_cache import cached_hardware
 from tilespad.sim.inputs.model_settings import popped_node_settings, popped_shapes, schedule_nodes
 from tilespad.sim.inputs.precision import checked_precision
 from tilespad.sim.inputs.scenario import Scenario, scenario_graph, tensor_files
@@ -92,7 +93,7 @@ def open_workload(request: Request) -> Workload:
             map(lowered, settings)
         )
         description = DEFAULT if scenario.hardware is None else scenario.hardware
-        hardware, chain = hardware_with_chain(
+        hardware, chain = cached_hardware(
             {**sram_layer, "base": description}, Path() if is_callers else folder
         )
         if defaults := schedule_defaults(chain.schedules):

@@ -157,3 +157,10 @@ def test_an_empty_hardware_file_is_not_taken_for_the_default(tmp_path):
     (tmp_path / "h.toml").touch()
     with pytest.raises(tilespad.TilespadError, match=r"h\.toml: is empty"):
         timing(scenario("relu", (8,)), hardware=tmp_path / "h.toml")
+
+
+def test_an_edited_hardware_file_is_read_again(tmp_path):
+    chip = tmp_path / "chip.toml"
+    for cores in (2, 3):
+        chip.write_text(f"cores = {cores}\n")
+        assert timing(scenario("relu", (8,)), None, chip)["hardware"]["cores"] == cores
