@@ -26,7 +26,9 @@ class RandomGraph:
         while len(self.ops) < ops:
             recent = self._results[-self._random.choice([1, 1, 2, 5]) :]
             name = self._random.choice(recent)
-            self._random.choice([*makers, self._add_binary, self._add_conv])(name, self.exact[name])
+            self._random.choice([*makers, self._add_binary, *[self._add_conv] * 2])(
+                name, self.exact[name]
+            )
         others = self._random.sample(self._results[1:], self._random.choice([0, 1, 2]))
         self.outputs = list(dict.fromkeys([self._results[-1], *others]))
 
@@ -72,8 +74,12 @@ class RandomGraph:
 
     def _add_pool(self, name, x):
         if x.ndim == 4:
-            y = _windows(x, 3, 2, -np.inf).max((-1, -2))
-            self._op("max_pool", [name], y, kernel=3, stride=2, padding=1)
+            op, fill, join = self._random.choice(
+                [("max_pool", -np.inf, np.max), ("avg_pool", 0, np.mean)]
+            )
+            self._op(
+                op, [name], join(_windows(x, 3, 2, fill), (-1, -2)), kernel=3, stride=2, padding=1
+            )
 
     def _add_matmul(self, name, x):
         shape = (x.shape[-1], self._random.choice([x.shape[-1], 9, 32]))
@@ -92,23 +98,69 @@ class RandomGraph:
         y = x.reshape(self._random.choice(shapes))
         self._op("reshape", [name], y, shape=list(y.shape))
 
-    def _add_movement(self, name, x):
-        axis, kind = self._random.randrange(x.ndim), self._random.randrange(5)
-        if kind == 0 and x.size < 4000:
-            self._op("concat", [name, name], np.concatenate([x, x], axis), axis=axis)
-        elif kind == 1:
-            self._op("transpose", [name], x.swapaxes(0, 1), perm=[1, 0, *range(2, x.ndim)])
-        elif kind == 2:
-            ranges = {"starts": [-1], "ends": [-(10**6)], "axes": [axis], "steps": [-1]}
-            self._op("slice", [name], np.flip(x, axis), **ranges)
-        elif kind == 3:
-            pads = [[int(n == axis), 0] for n in range(x.ndim)]
-            self._op("pad", [name], np.pad(x, pads), pads=pads)
-        else:
-            rows = self._data.integers(0, x.shape[axis], 4)
-            self.inputs[indices := f"i{len(self.inputs)}"] = rows
-            self.exact[indices] = np.zeros(0)
-            self._op("gather", [name, indices], np.take(x, rows, axis), axis=axis)
+    def _add_transpose(self, name, x):
+        perm = self._random.sample(range(x.ndim), x.ndim)
+        return self._op("transpose", [name], x.transpose(perm), perm=perm)
+
+    def _add_regrouping(self, name, x):
+        """Reshape, transpose and reshape, as between attention's heads or in a pixel shuffle."""
+        axis = self._random.randrange(x.ndim)
+        size = x.shape[axis]
+        inner = self._random.choice([n for n in (1, 2, 3, 4) if not size % n][-2:])
+        cut = x.reshape(*x.shape[:axis], size // inner, inner, *x.shape[axis + 1 :])
+        name = self._add_transpose(self._op("reshape", [name], cut, False, shape=cut.shape), cut)
+        y, axis = self.exact[self._results.pop()], self._random.randrange(x.ndim)
+        y = y.reshape(*y.shape[:axis], -1, *y.shape[axis + 2 :])
+        self._op("reshape", [name], y, shape=y.shape)
+
+    def _add_concat(self, name, x):
+        axis = self._random.randrange(x.ndim)
+        rest = np.delete(x.shape, axis).tolist()
+        alike = [
+            other
+            for other in self._results
+            if self.exact[other].ndim == x.ndim
+            and np.delete(self.exact[other].shape, axis).tolist() == rest
+        ]
+        if x.size < 4000:
+            branch = self._op("tanh", [name], np.tanh(x))
+            parts = self._random.sample([name, branch, self._random.choice(alike)], 3)
+            parts = parts[: self._random.choice([2, 3])]
+            self._op(
+                "concat", parts, np.concatenate([self.exact[n] for n in parts], axis), axis=axis
+            )
+
+    def _add_slice(self, name, x):
+        axis = self._random.randrange(x.ndim)
+        size = x.shape[axis]
+        start, end, step = self._random.choice(
+            [(-1, -(10**6), -1), (-1, -(10**6), -2), (0, size, 2), (size // 2, size, 1), (0, 3, 1)]
+        )
+        y = x.take(range(size)[start:end:step], axis)
+        self._op("slice", [name], y, starts=[start], ends=[end], axes=[axis], steps=[step])
+
+    def _add_pad(self, name, x):
+        axes = self._random.choice([[self._random.randrange(x.ndim)], range(x.ndim)[-2:]])
+        pads = [
+            self._random.choice([[1, 0], [1, 3]]) if n in axes else [0, 0] for n in range(x.ndim)
+        ]
+        value = self._random.choice([0, 0, 0.5])
+        self._op("pad", [name], np.pad(x, pads, constant_values=value), pads=pads, value=value)
+
+    def _add_expand(self, name, x):
+        axis = self._random.randrange(x.ndim)
+        if x.shape[axis] > 1:
+            x = x.take([0], axis)
+            name = self._op("slice", [name], x, False, starts=[0], ends=[1], axes=[axis])
+        shape = [*x.shape[:axis], 6, *x.shape[axis + 1 :]]
+        self._op("broadcast_to", [name], np.broadcast_to(x, shape), shape=shape)
+
+    def _add_gather(self, name, x):
+        axis = self._random.randrange(x.ndim)
+        rows = self._data.integers(0, x.shape[axis], 4)
+        self.inputs[indices := f"i{len(self.inputs)}"] = rows
+        self.exact[indices] = np.zeros(0)
+        self._op("gather", [name, indices], np.take(x, rows, axis), axis=axis)
 
     def _add_host(self, name, x):
         """No preset has float64."""

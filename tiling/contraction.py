@@ -25,8 +25,7 @@ class ContractionTiler(Tiler):
 
     pads_rows = False
 
-    @cached_property
-    def lane_loop(self) -> int:
+    def usual_lane_loop(self) -> int:
         """The epilogue runs along the output's rows."""
         return max((n for n in self.parallel if self.loops[n] > 1), default=0)
 

@@ -1,8 +1,9 @@
 """The tiler for elementwise patterns. Without broadcasting, tensors are cut flat, as in SMAUG."""
 
+import math
 from dataclasses import replace
 
-from tilespad.accel.isa.commands import round_up
+from tilespad.accel.isa.commands import dense_strides, round_up
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.ops.language.patterns import Access, Axis, Pattern
@@ -11,11 +12,33 @@ from tilespad.tiling.tiler import Tiler
 
 
 def elementwise_tiler(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> Tiler:
-    """Flat, unless an operand is broadcast or the schedule gives a shape other than [1, n]."""
+    """Flat, unless an operand is broadcast or strided, or the tile is a shape other than [1, n]."""
     tile = schedule.tile
     shaped = isinstance(tile, tuple) and not _is_flat(tile, pattern.loops, hardware)
-    broadcast = any(access.axes != pattern.outputs[0].axes for access in pattern.inputs)
-    return (Tiler if shaped or broadcast else FlatTiler)(pattern, hardware, schedule)
+    accesses, axes = pattern.inputs + pattern.outputs, pattern.outputs[0].axes
+    if shaped or any(len(access.axes) != len(axes) for access in accesses):
+        return Tiler(pattern, hardware, schedule)
+    dense = dense_strides(tuple(pattern.loops[axis.loop] for axis in axes))
+    if tuple(axis.stride for axis in axes) == dense and all(a.axes == axes for a in accesses):
+        return FlatTiler(pattern, hardware, schedule)
+    return Tiler(_with_long_rows(pattern), hardware, schedule)
+
+
+def _with_long_rows(pattern: Pattern) -> Pattern:
+    """A loop that continues another in every operand gives it all its turns, so less is padded."""
+    accesses, loops = pattern.inputs + pattern.outputs, list(pattern.loops)
+    strides = [{axis.loop: axis.stride for axis in access.axes} for access in accesses]
+    inner, *others = (axis.loop for axis in reversed(pattern.outputs[0].axes))
+    for outer in others:
+        if all(stride[outer] == loops[inner] * stride[inner] for stride in strides):
+            loops[inner], loops[outer] = loops[inner] * loops[outer], 1
+        else:
+            inner = outer
+    inputs, outputs = (
+        tuple(a._replace(axes=tuple(x for x in a.axes if loops[x.loop] > 1)) for a in some)
+        for some in (pattern.inputs, pattern.outputs)
+    )
+    return replace(pattern, loops=tuple(loops), inputs=inputs, outputs=outputs)
 
 
 def _is_flat(tile: Shape, loops: Shape, hardware: Hardware) -> bool:
@@ -33,7 +56,7 @@ class FlatTiler(Tiler):
         row = pattern.loops[-1] if pattern.loops else 1
         alignment = hardware.scratchpad.alignment_elements
         pitch = round_up(row, alignment) if schedule.staging == "copy" else row
-        elements = pattern.outputs[0].tensor.size // row * pitch
+        elements = math.prod(pattern.loops) // row * pitch
 
         def flat(accesses: tuple[Access, ...]) -> tuple[Access, ...]:
             return tuple(access._replace(axes=(Axis(0, 1),)) for access in accesses)

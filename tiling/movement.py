@@ -1,14 +1,56 @@
-"""The tiler for data movement, which the DMA does by striding through the tensors."""
+"""The tilers for data movement: by the DMA's strides alone, or with a shuffle between two runs."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from tilespad.accel.isa.commands import Region, View
+from tilespad.accel.isa.dtypes import Shape
+from tilespad.accel.isa.program import Instruction, Program, program_of
+from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip
-from tilespad.ops.language.patterns import Access
-from tilespad.tiling.operands import Operand
+from tilespad.ops.language.patterns import Access, Axis, Pattern, Window
+from tilespad.tiling.operands import Clip, Operand
 from tilespad.tiling.plan import Step
+from tilespad.tiling.schedule import Schedule
+from tilespad.tiling.shuffles import transposing_shuffles, with_shuffles
 from tilespad.tiling.tiler import Layout, Tiler
+
+
+def movement_tiler(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> Tiler:
+    """A copy has a body only if it goes `through_lanes`."""
+    is_shuffled = pattern.inputs and pattern.body
+    return (ShuffleTiler if is_shuffled else MovementTiler)(pattern, hardware, schedule)
+
+
+def through_lanes(copy: Pattern, axes: Sequence[Axis], lanes: int) -> Pattern | None:
+    """The copy with its input loaded along `axes`, which are in the order of memory.
+
+    None if the DMA's runs fill a vector as they are, or would be no longer.
+    """
+    (read,), run = copy.inputs, 1
+    for axis in reversed(read.axes):
+        if axis.stride != run:
+            break
+        run *= copy.loops[axis.loop]
+    if not axes or run >= min(lanes, math.prod(copy.loops)):
+        return None
+    *outer, (loop, stride, _) = axes
+    loops, inner = copy.loops, axes[-1]
+    if 1 < abs(stride) <= lanes:  # a window of one tap loads what lies between its elements too
+        size = (loops[loop] - 1) * abs(stride) + 1
+        inner = Axis(loop, stride // abs(stride), Window(len(loops), abs(stride), 1, 0, size))
+        loops = (*loops, 1)
+    read = read._replace(axes=(*outer, inner))
+    if (read,) == copy.inputs and inner.stride != -1:
+        return None
+    return replace(copy, loops=loops, inputs=(read,), body=_unchanged)
+
+
+def _unchanged(value: Any) -> Any:
+    return value
 
 
 class MovementTiler(Tiler):
@@ -22,15 +64,64 @@ class MovementTiler(Tiler):
 
     @cached_property
     def whole_layout(self) -> Layout:
-        """A fill has a kernel; a copy has none."""
+        """A plain copy has no kernel."""
         if self.pattern.body is not None:
             return self.streamed, (self.vector_step(self.program, self.output_positions),)
         return self.streamed, (Step(reads=(0,), writes=(1,)),)
 
     def copies(self, position: int, operand: Operand, tile: Sequence[Any], buffers: Any) -> Any:
-        """Only the first operand has buffers."""
-        return 0 if position else super().copies(position, operand, tile, buffers)
+        """Without a kernel, only the first operand has buffers."""
+        is_shared = position and self.pattern.body is None
+        return 0 if is_shared else super().copies(position, operand, tile, buffers)
 
     def can_use_in_place(self, position: int, memory: OnChip) -> bool:
         """Never: the strides are the DMA's work."""
         return False
+
+
+class ShuffleTiler(MovementTiler):
+    """Loads contiguous runs, reorders them in the lanes, and stores contiguous runs."""
+
+    @cached_property
+    def program(self) -> Program:
+        """Nothing is converted, so every bit survives."""
+        (read,), (written,) = self.pattern.inputs, self.pattern.outputs
+        loops, inner = [axis.loop for axis in read.axes], read.axes[-1]
+        is_transposed = loops != [axis.loop for axis in written.axes if axis.loop in loops]
+        count = is_transposed * transposing_shuffles(self.hardware.vector.lanes)
+        # Each vector is picked from as many as the step, and reversing it takes one more.
+        count += (inner.window.step - 1 if inner.window else 0) + (inner.stride == -1)
+        move = program_of([Instruction("input", read.tensor.dtype, (), "0")], [0])
+        return with_shuffles(move, {0: max(1, count)}, 1)
+
+    def _operand(self, position: int, access: Access) -> Operand:
+        operand = super()._operand(position, access)
+        if position == 0 and access.axes[-1].stride == -1:
+            return _Mirrored("input", access, sram_role=operand.sram_role)
+        return operand
+
+
+@dataclass(frozen=True, eq=False)
+class _Mirrored(Operand):
+    """An input whose rows run backwards. They are loaded forwards, and the kernel walks back."""
+
+    @cached_property
+    def _forwards(self) -> Operand:
+        *outer, row = self.access.axes
+        return Operand("input", self.access._replace(axes=(*outer, row._replace(stride=1))))
+
+    def offset_of(self, shape: Shape) -> int:
+        return self.access.offset - (shape[-1] - 1)
+
+    def runs(self, tile: Sequence[Any]) -> tuple[Any, Any]:
+        return self._forwards.runs(tile)
+
+    def region(self, shape: Shape) -> Region:
+        return self._forwards.region(shape)
+
+    def view(
+        self, extents: Sequence[int], clips: Sequence[Clip] = (), *, in_place: bool = False
+    ) -> View:
+        view, row = self._forwards.view(extents, clips), self.access.axes[-1].loop
+        strides = tuple(-step if loop == row else step for loop, step in enumerate(view.strides))
+        return view._replace(strides=strides)

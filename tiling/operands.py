@@ -85,6 +85,10 @@ class Operand:
             for axis in self.access.axes
         ) or (1,)
 
+    def offset_of(self, shape: Shape) -> int:
+        """Where the region of a first tile of `shape` starts."""
+        return self.access.offset
+
     def region(self, shape: Shape) -> Region:
         """Where a tile of `shape` lies in memory."""
         tensor, axes, _, _, gather = self.access

@@ -78,7 +78,7 @@ class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
             blocks = (Block(home, shape, dtype, pitch, operand.region(shape)),)
         elif operand.role == moved_role and all(shape):
             region = self._regions.setdefault((position, shape), operand.region(shape))
-        base, outside = operand.access.offset, iter(clips)
+        base, outside = operand.offset_of(shape), iter(clips)
         per_tile = [0] * len(tile)
         for loop, stride, window in operand.access.axes:
             per_tile[loop] = tile[loop] * stride * (window.step if window else 1)

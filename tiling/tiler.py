@@ -21,6 +21,7 @@ from tilespad.tiling.allocation import Room, place, whole_rooms
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Body, Choice, Plan, Step, tile_counts
 from tilespad.tiling.schedule import Schedule
+from tilespad.tiling.shuffles import best_lane_loop, with_transpositions
 from tilespad.tiling.space import SizeSpace, Space
 
 Layout = tuple[tuple[Operand, ...], Body]
@@ -62,6 +63,11 @@ class Tiler:
     @cached_property
     def lane_loop(self) -> int:
         """The loop that lies along the lanes. Tiles cut it at multiples of the alignment."""
+        usual = self.usual_lane_loop()
+        return best_lane_loop(self.pattern, usual) if self.schedule.plan == "graph" else usual
+
+    def usual_lane_loop(self) -> int:
+        """The one for tensors in their own layout."""
         return max(
             (n for n, size in enumerate(self.loops) if size > 1), default=len(self.loops) - 1
         )
@@ -69,7 +75,11 @@ class Tiler:
     @cached_property
     def program(self) -> Program:
         """The pattern's kernel, lowered for this vector unit."""
-        return traced(self.pattern, self.hardware.vector.format, self.hardware.vector.missing)
+        vector = self.hardware.vector
+        program = traced(self.pattern, vector.format, vector.missing)
+        if self.schedule.plan == "ops":
+            return program
+        return with_transpositions(program, self.pattern, self.lane_loop, vector.lanes)
 
     @cached_property
     def streamed(self) -> tuple[Operand, ...]:
@@ -92,7 +102,8 @@ class Tiler:
 
     def can_use_in_place(self, position: int, memory: OnChip) -> bool:
         """Whether the kernel can work on the operand where it lies, if all of it is in `memory`."""
-        return not memory.shared and self.sram_role(position) in memory.holds
+        has_rows = all(axis.stride == 1 for axis in self.streamed[position].access.axes[-1:])
+        return has_rows and not memory.shared and self.sram_role(position) in memory.holds
 
     def _operand(self, position: int, access: Access) -> Operand:
         writing = position >= len(self.pattern.inputs)

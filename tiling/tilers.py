@@ -8,7 +8,7 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.ops.language.patterns import Access, Axis, Pattern
 from tilespad.tiling.contraction import ContractionTiler
 from tilespad.tiling.elementwise import elementwise_tiler
-from tilespad.tiling.movement import MovementTiler
+from tilespad.tiling.movement import movement_tiler
 from tilespad.tiling.reduction import ReductionTiler
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.tiler import Tiler
@@ -19,7 +19,7 @@ _TILERS: dict[str, Callable[[Pattern, Hardware, Schedule], Tiler]] = {
     "reduction": ReductionTiler,
     "window": WindowTiler,
     "contraction": ContractionTiler,
-    "movement": MovementTiler,
+    "movement": movement_tiler,
 }
 
 

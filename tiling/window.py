@@ -3,7 +3,6 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 
 from tilespad.accel.isa.commands import round_up
 from tilespad.accel.isa.dtypes import BYTES, Shape
@@ -13,8 +12,7 @@ from tilespad.tiling.reduction import ReductionTiler
 class WindowTiler(ReductionTiler):
     """Pooling. A window larger than the scratchpad streams through like a long row."""
 
-    @cached_property
-    def lane_loop(self) -> int:
+    def usual_lane_loop(self) -> int:
         """Neighbouring windows lie along the lanes, and img2col gathers one tap of each."""
         return max((n for n in self.parallel if self.loops[n] > 1), default=self.parallel[-1])
 

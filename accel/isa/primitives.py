@@ -57,6 +57,8 @@ PRIMITIVES = {
     "equal": Primitive("simple", np.equal),
     "select": Primitive("simple", np.where),
     "convert": Primitive("simple", converted),
+    # It moves elements between lanes. Which go where is said by the operands' views.
+    "shuffle": Primitive("simple", np.asarray),
     "floor": Primitive("simple", np.floor),
     "ceil": Primitive("simple", np.ceil),
     "exp": Primitive("special", _through_float64(np.exp)),

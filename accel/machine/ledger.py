@@ -1,17 +1,18 @@
 """Who holds which bytes of the on-chip memories. It checks the planner, and trusts none of it.
 
 A stage holds its buffers while it runs. A home is live from the start of the first stage that
-names it to the end of the last.
+names it to the end of the last. Several tensors may lie in one home, and be written at different
+times; a reader needs only those of which its own tensor is made.
 """
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilespad._support.errors import InvariantError
 from tilespad.accel.isa.commands import Buffer
 from tilespad.accel.isa.dtypes import BYTES
-from tilespad.accel.isa.stages import Home, Segment, Stage
+from tilespad.accel.isa.stages import CoreStage, Fetch, Home, HostStage, Segment, Stage
 from tilespad.accel.machine.unit import Run
 from tilespad.accel.spec.memories import memories_of
 from tilespad.accel.values.sram import Place, SramBytes
@@ -29,9 +30,12 @@ class Ledger:
         self._core_bytes: Counter[int | None] = Counter()
         self._open: set[Home] = set()
         self._engaged: set[str] = set()
-        used = [use for stage in stages for use in stage.homes_used()]
-        self._users_left = Counter(home for home, _ in used)
-        self._writers_left = Counter(home for home, is_written in used if is_written)
+        self._users_left = Counter(home for stage in stages for home, _ in stage.homes_used())
+        self._writers_left: defaultdict[Home, set[Stage]] = defaultdict(set)
+        for stage in stages:
+            for home in (home for home, is_written in stage.homes_used() if is_written):
+                self._writers_left[home].add(stage)
+        self._made_of = _passed_on(stages)
         self.srams = SramBytes(self._ends_bytes(stages)) if values else None
         for home in segment.filled:
             self._open_home(home)
@@ -42,9 +46,10 @@ class Ledger:
         if taken := executors & self._engaged:
             raise InvariantError(f"two stages at once use {min(taken)}")
         self._engaged |= executors
-        for home, is_written in stage.homes_used():
-            if not is_written and (self._writers_left[home] or home not in self._open):
+        for name, home in _homes_read(stage):
+            if home not in self._open or self._is_unfinished(name, home):
                 raise InvariantError(f"{home.buffer.name} is read before it is written")
+        for home, _ in stage.homes_used():
             if home not in self._open:
                 self._open_home(home)
         for buffer, core in stage.buffers_used():
@@ -59,12 +64,22 @@ class Ledger:
         self._engaged -= stage.executors()
         for buffer, core in stage.buffers_used():
             self._release(buffer, core)
-        for home, is_written in stage.homes_used():
-            self._writers_left[home] -= is_written
+        for home, _ in stage.homes_used():
+            self._writers_left[home].discard(stage)
             self._users_left[home] -= 1
             if not self._users_left[home]:
                 self._release(home.buffer, home.core)
         self._record()
+
+    def _is_unfinished(self, name: str, home: Home) -> bool:
+        """Whether a stage has yet to write the part of the home that the tensor is."""
+        if not (writers := self._writers_left[home]):
+            return False
+        parts, unseen = set(), {name}
+        while unseen:
+            parts |= unseen
+            unseen = {part for whole in unseen for part in self._made_of[whole]} - parts
+        return any(isinstance(s, Fetch) or not parts.isdisjoint(s.writes) for s in writers)
 
     def _open_home(self, home: Home) -> None:
         if (size_bytes := (home.end - home.first) * BYTES[home.dtype]) > home.buffer.size_bytes:
@@ -111,3 +126,20 @@ class Ledger:
             place = buffer.memory, core
             ends[place] = max(ends[place], buffer.offset_bytes + buffer.size_bytes)
         return ends
+
+
+def _homes_read(stage: Stage) -> Iterator[tuple[str, Home]]:
+    for name, homes in () if isinstance(stage, Fetch) else stage.homes.items():
+        yield from ((name, home) for home in homes if name not in stage.writes)
+
+
+def _passed_on(stages: Sequence[Stage]) -> defaultdict[str, set[str]]:
+    """For each tensor, those that become part of it, or it of them, without being moved."""
+    made_of: defaultdict[str, set[str]] = defaultdict(set)
+    for stage in stages:
+        if isinstance(stage, HostStage) and any(stage.work):
+            continue
+        moved = stage.tensor_elements if isinstance(stage, CoreStage) else {}
+        for whole in stage.writes:
+            made_of[whole].update(n for n in stage.reads if n not in moved or whole not in moved)
+    return made_of

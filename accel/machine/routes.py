@@ -170,7 +170,9 @@ class Routes:
             first, end = (home.first, home.end) if home and home.core == core else (0, 0)
             if all(block.shape) and not (first <= offset + low and offset + high <= end):
                 raise InvariantError(f"{describe(command)} reaches outside {block.buffer.name}")
-        if not any(read.buffer is blocks[-1].buffer for read in command.reads):
+        # Partial sums are read back. The name tells, since several tensors may lie in one home.
+        read = {block.region.tensor for block in command.reads if block.region}
+        if not any(block.region and block.region.tensor in read for block in command.writes):
             self._written_in_place += sum(math.prod(b.shape) for b in command.writes if b.region)
 
     def close(self) -> int:

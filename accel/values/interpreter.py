@@ -70,6 +70,9 @@ class Interpreter:
 
     def _output(self, index: int, results: list[Array]) -> Array:
         op, _, args, _ = self._program.instructions[index]
+        if op == "shuffle":  # an element that is only moved keeps every bit
+            is_moved = self._program.instructions[args[0]].op == "input"
+            return results[index] if is_moved else self._output(args[0], results)
         return with_one_nan(results[index], results[args[0] if op == "convert" else index])
 
 

@@ -62,11 +62,17 @@ class Blocks:
             if all(block.shape):
                 inside = tuple(slice(pads[0], pads[0] + size) for pads, size in spans)
                 data[inside] = self.array(block, offset)
-            return strided(data.reshape(-1), view.shape, view.strides)
+            return _walk(data.reshape(-1), view)
         if block.region:
             home = home_on(self._homes[block.region.tensor], self._core)
             assert home
             return strided(self.srams.elements(home), view.shape, view.strides, offset - home.first)
         data = self.srams.of(block.buffer, self._core)[: block.size_bytes].view(NUMPY[block.dtype])
-        array = self._walks[block, view] = strided(data, view.shape, view.strides)
+        array = self._walks[block, view] = _walk(data, view)
         return array
+
+
+def _walk(data: Array, view: View) -> Array:
+    """Along a negative stride, it starts from the far end."""
+    steps = zip(view.shape, view.strides, strict=True)
+    return strided(data, view.shape, view.strides, sum((1 - n) * s for n, s in steps if s < 0))

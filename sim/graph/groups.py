@@ -1,7 +1,7 @@
 """A group is what runs as one launch: a node, or several fused ones, and where they run."""
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +10,7 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.ops.language.patterns import Lowering, Tensor
 from tilespad.sim.graph.nodes import Graph, Node
 from tilespad.sim.graph.reference import exact_results, exact_values
+from tilespad.sim.graph.storage import Alias
 from tilespad.tiling.schedule import Schedule
 
 Placement = Literal["accelerator", "host", "folded", "view"]
@@ -24,6 +25,7 @@ class Group:
     lowering: Lowering
     placement: Placement
     reason: str = ""
+    aliases: Mapping[str, Alias] = field(default_factory=dict)  # what it need not copy, by name
 
     @property
     def schedule(self) -> Schedule:
@@ -39,7 +41,7 @@ class Group:
 
     @cached_property
     def signature(self) -> Hashable:
-        """Equal for groups that differ in their tensors' names alone."""
+        """Equal for groups that differ in their tensors' names and offsets alone."""
         numbers: dict[str, int] = {}
         interface = self.schedule.interface.tensors
 
@@ -53,7 +55,12 @@ class Group:
             (node.operator, repr(node.attributes), anonymous(node.inputs), anonymous(node.outputs))
             for node in self.nodes
         )
-        return nodes, anonymous(self.lowering.outputs), self.placement, repr(self.schedule)
+        layouts = tuple(
+            (p.loops, p.body is None, *(access.axes for access in p.inputs + p.outputs))
+            for p in self.lowering.patterns
+        )
+        outputs = anonymous(self.lowering.outputs)
+        return nodes, layouts, outputs, self.placement, repr(self.schedule)
 
     def reference(self, values: Mapping[str, Array]) -> list[Array]:
         """The exact outputs for these inputs, with floats in float64 throughout."""
@@ -80,7 +87,8 @@ def _placed(node: Node, hardware: Hardware) -> Group:
     if node.is_folded:
         return Group((node,), lowering, "folded")
     if lowering.is_view:
-        return Group((node,), lowering, "view")
+        aliases = {node.outputs[0].name: Alias.of_all(node.inputs[0])}
+        return Group((node,), lowering, "view", aliases=aliases)
     if reason := _host_reason(node, hardware):
         return Group((node,), lowering, "host", reason)
     return Group((node,), lowering, "accelerator")

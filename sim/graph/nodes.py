@@ -48,6 +48,7 @@ class Graph:
     outputs: list[str] = field(default_factory=list)
     # For tensors that stand in for a type that we lack, such as float8: the way back to it.
     decoders: dict[str, Callable[[Array], Array]] = field(default_factory=dict)
+    schedule: Schedule | None = None  # the run's, which a node has unless it sets keys of its own
 
     def add_tensor(self, name: str, source: Source, *, constant: bool = False) -> None:
         """Add an input or a constant."""
@@ -109,15 +110,6 @@ class Graph:
                 + " (a tensor comes from [tensors], --input or an earlier op)"
             )
         return self.tensors[name]
-
-    def viewed(self) -> dict[str, str]:
-        """For each view, the tensor whose bytes it shares."""
-        behind: dict[str, str] = {}
-        for node in self.nodes:
-            if node.lowering.is_view and not node.is_folded:
-                name = node.inputs[0].name
-                behind[node.outputs[0].name] = behind.get(name, name)
-        return behind
 
     def consumed(self) -> set[str]:
         """The tensors that some op reads."""

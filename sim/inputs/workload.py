@@ -123,6 +123,7 @@ def open_workload(request: Request) -> Workload:
     )
     base = _base_name(description)
     remarks = (*notes, *chain.notes)
+    graph.schedule = scenario.schedule
     return Workload(
         name, origin, graph, hardware, base, scenario.schedule, files, remarks, precision
     )

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilespad.accel.isa.primitives import PRIMITIVES
-from tilespad.accel.isa.stages import HostStage, HostWork, Segment, Stage
+from tilespad.accel.isa.stages import CoreStage, HostStage, HostWork, Segment, Stage
 from tilespad.ops.language.tracing import traced
 from tilespad.sim.graph.groups import Group
 from tilespad.tiling.plan import Plan
@@ -27,6 +27,16 @@ class PlannedSegment(NamedTuple):
     segment: Segment
     key: Hashable = None  # equal for segments that are timed alike
     recurs: bool = False  # whether a later one has the same key
+
+
+def on_cores(group: Group, plans: tuple[Plan, ...], stages: Sequence[Stage]) -> PlannedOp:
+    """Where some of its copies have gone, its last stage still passes their tensors on."""
+    if group.aliases:
+        last = next(stage for stage in reversed(stages) if isinstance(stage, CoreStage))
+        moved = {operand.name for plan in plans for operand in plan.operands}
+        last.reads += tuple(t.name for t in group.inputs if t.name not in moved)
+        last.writes += tuple(t.name for t in group.lowering.outputs if t.name not in moved)
+    return PlannedOp(group, plans, stages)
 
 
 def off_chip(group: Group) -> PlannedOp:

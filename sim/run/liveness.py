@@ -1,8 +1,10 @@
 """When each tensor's values are needed, and how much memory that comes to."""
 
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from tilespad._support.memory import check_memory
 from tilespad.accel.counters.meters import OpTimes
@@ -11,6 +13,7 @@ from tilespad.accel.isa.stages import HostStage
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.graph.reference import REFERENCE_BYTES_PER_ELEMENT
+from tilespad.sim.graph.storage import Alias, Storage
 from tilespad.sim.plan.planned import PlannedOp
 from tilespad.sim.run.accuracy import is_pointwise
 
@@ -52,38 +55,55 @@ def check_values_fit(groups: Sequence[Group], graph: Graph, *, accuracy: bool) -
         )
 
 
+class _Life(NamedTuple):
+    start: int = sys.maxsize  # of its first writer
+    end: int = 0
+    on_chip_elements: int = 0
+
+    def joined(self, other: "_Life") -> "_Life":
+        return _Life(min(self.start, other.start), *map(max, self[1:], other[1:]))
+
+
 class DramUse:
     """The DRAM's contents over time: sources throughout, and the rest from writer to last reader."""
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._behind = graph.viewed()
-        self._source_bytes: dict[str, int] = {}
-        self._lives: dict[object, list[int]] = {}  # first cycle, end and bytes
+        self._aliases: dict[str, Alias] = {}
+        self._lives: dict[str, _Life] = {}  # by each name that an op reads or writes
+        self._staging: Counter[int] = Counter()  # how the host's copies change, by cycle
 
     def add(self, op: PlannedOp, times: OpTimes) -> None:
         """Ops come in the order of issue."""
         group = op.group
+        self._aliases |= group.aliases
         if group.placement in ("accelerator", "host"):
-            for name in (self._behind.get(tensor.name, tensor.name) for tensor in group.inputs):
-                if name in self._lives:
-                    self._lives[name][1] = max(self._lives[name][1], times.end)
-                else:
-                    self._source_bytes[name] = self._graph.tensors[name].size_bytes
             homes = {name: some for stage in op.stages for name, some in stage.homes.items()}
+            for tensor in group.inputs:
+                life = self._lives.get(tensor.name, _Life())
+                self._lives[tensor.name] = life.joined(_Life(end=times.end))
             for tensor in group.lowering.outputs:
                 on_chip = sum(home.end - home.first for home in homes.get(tensor.name, ()))
-                size_bytes = (tensor.size - on_chip) * BYTES[tensor.dtype]
-                self._lives[tensor.name] = [times.start, times.end, size_bytes]
+                self._lives[tensor.name] = _Life(times.start, times.end, on_chip)
             staged = (s.work for s in op.stages if isinstance(s, HostStage) and op.plans)
-            self._lives[object()] = [times.start, times.end, sum(w.copied_bytes for w in staged)]
+            size_bytes = sum(work.copied_bytes for work in staged)
+            self._staging[times.start] += size_bytes
+            self._staging[times.end] -= size_bytes
 
     def peak_bytes(self) -> int:
         """The most at once."""
-        kept = {self._behind.get(name, name) for name in self._graph.outputs}
-        changes: Counter[int] = Counter()
-        for name, (start, end, size_bytes) in self._lives.items():
-            changes[start] += size_bytes
-            changes[end] -= size_bytes * (name not in kept)
+        graph, storage, lives = self._graph, Storage([self._aliases]), dict[str, _Life]()
+        for name, life in self._lives.items():
+            holder = storage.holder_name(name)
+            lives[holder] = life.joined(lives.get(holder, _Life()))
+        kept = set(map(storage.holder_name, graph.outputs))
+        changes, source_bytes = self._staging.copy(), 0
+        for name, (start, end, on_chip) in lives.items():
+            size_bytes = (graph.tensors[name].size - on_chip) * BYTES[graph.tensors[name].dtype]
+            if name in graph.sources:
+                source_bytes += size_bytes
+            else:
+                changes[start] += size_bytes
+                changes[end] -= size_bytes * (name not in kept)
         levels = itertools.accumulate(changes[cycle] for cycle in sorted(changes))
-        return sum(self._source_bytes.values()) + max(levels, default=0)
+        return source_bytes + max(levels, default=0)

@@ -7,6 +7,7 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.graph.fusion import halves
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
+from tilespad.sim.plan.whole_graph.layouts import laid_out
 from tilespad.sim.plan.whole_graph.mapper import Mapper
 from tilespad.sim.plan.whole_graph.ops import Op, rough_cost
 from tilespad.tiling.tilers import tiler_for
@@ -20,6 +21,7 @@ def ops_of(
     for done, group in enumerate(groups):
         progress(done / len(groups))
         ops += fuser.ops_of(group)
+    ops = laid_out(ops, graph, hardware, fuser._op)
     for op in [op for op in ops if op.tilers][:1]:
         op.is_first = True
     return ops

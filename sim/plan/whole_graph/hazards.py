@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from tilespad.accel.isa.stages import CoreStage, HostStage, Stage
+from tilespad.accel.isa.commands import Buffer
+from tilespad.accel.isa.stages import CoreStage, Home, HostStage, Stage
 
 
 class _Touch(NamedTuple):
@@ -12,25 +13,39 @@ class _Touch(NamedTuple):
     high: int
     is_write: bool
     stage: Stage
+    home: Home | None = None
 
 
 def add_waits(stages: Sequence[Stage]) -> None:
     """A read waits for earlier writes of its bytes, and a write for earlier reads and writes."""
     history: defaultdict[Hashable, list[_Touch]] = defaultdict(list)
+    divided = _divided_homes(stages)
     for stage in stages:
         waits = dict.fromkeys(stage.waits)
         for place, touch in _touches(stage):
-            kept = [touch]
+            kept, is_part = [touch], touch.home in divided
             for earlier in history[place]:
                 overlaps = earlier.low < touch.high and touch.low < earlier.high
-                if overlaps and (touch.is_write or earlier.is_write):
+                is_sibling = is_part and earlier.home is touch.home
+                if overlaps and (touch.is_write or earlier.is_write) and not is_sibling:
                     waits[earlier.stage] = None
                 # Whoever waits for this write has thereby waited for what it covers.
-                if not (touch.is_write and touch.low <= earlier.low and earlier.high <= touch.high):
+                covers = touch.low <= earlier.low and earlier.high <= touch.high
+                if is_part or not (touch.is_write and covers):
                     kept.append(earlier)
             history[place] = kept
         stage.waits = [other for other in waits if other is not stage]
     _hold_launches(stages)
+
+
+def _divided_homes(stages: Sequence[Stage]) -> set[Home]:
+    """Those that are written in parts, each under its own name. The names order their users."""
+    names: defaultdict[Home, set[str]] = defaultdict(set)
+    for stage in stages:
+        for name in stage.writes:
+            for home in stage.homes.get(name, ()):
+                names[home].add(name)
+    return {home for home, parts in names.items() if len(parts) > 1}
 
 
 def _touches(stage: Stage) -> Iterator[tuple[Hashable, _Touch]]:
@@ -39,13 +54,16 @@ def _touches(stage: Stage) -> Iterator[tuple[Hashable, _Touch]]:
         yield ("tensor", name), _Touch(0, 1, False, stage)
     for name in stage.writes:
         yield ("tensor", name), _Touch(0, 1, True, stage)
-    buffers = [(home.buffer, home.core, is_write) for home, is_write in stage.homes_used()]
-    buffers += [(buffer, core, True) for buffer, core in stage.buffers_used()]
-    for buffer, core, is_write in buffers:
-        start = buffer.offset_bytes
-        yield (buffer.memory, core), _Touch(start, start + buffer.size_bytes, is_write, stage)
+    for home, is_write in stage.homes_used():
+        yield (home.buffer.memory, home.core), _Touch(*_bytes(home.buffer), is_write, stage, home)
+    for buffer, core in stage.buffers_used():
+        yield (buffer.memory, core), _Touch(*_bytes(buffer), True, stage)
     for executor in sorted(stage.executors()):
         yield executor, _Touch(0, 1, True, stage)
+
+
+def _bytes(buffer: Buffer) -> tuple[int, int]:
+    return buffer.offset_bytes, buffer.offset_bytes + buffer.size_bytes
 
 
 def _hold_launches(stages: Sequence[Stage]) -> None:

@@ -18,7 +18,7 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import memories_of
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
-from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip
+from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip, on_cores
 from tilespad.sim.plan.whole_graph.draft import Draft
 from tilespad.sim.plan.whole_graph.fetching import IdleTime, fetch_for
 from tilespad.sim.plan.whole_graph.fusing import ops_of
@@ -166,6 +166,4 @@ def _planned(draft: Draft, op: Op) -> PlannedOp:
     if not op.tilers:
         return off_chip(op.group)
     plans, cores = zip(*draft.plans[op], strict=True)
-    return PlannedOp(
-        op.group, plans, stages_of(plans, op.group.schedule, cores, draft.homes_of(op))
-    )
+    return on_cores(op.group, plans, stages_of(plans, op.group.schedule, cores, draft.homes_of(op)))

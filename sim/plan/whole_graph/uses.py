@@ -9,10 +9,13 @@ from tilespad.accel.isa.dtypes import BYTES
 from tilespad.accel.isa.stages import Home
 from tilespad.accel.spec.memories import OnChip
 from tilespad.ops.language.patterns import Tensor
+from tilespad.sim.graph.storage import Storage
 from tilespad.sim.plan.whole_graph.ops import Op
 from tilespad.sim.plan.whole_graph.waves import Wave
 from tilespad.tiling.launch import is_copied
 from tilespad.tiling.operands import Operand
+
+_LEAST_SHARE_READ = 0.9
 
 
 class Use(NamedTuple):
@@ -25,7 +28,7 @@ class Use(NamedTuple):
 
 @dataclass(eq=False)
 class Stored:
-    """The bytes of a tensor and of its views."""
+    """The bytes of a tensor and of those that lie in it."""
 
     tensor: Tensor
     uses: list[Use] = field(default_factory=list)  # those that could be served on chip
@@ -76,17 +79,18 @@ def size_bytes_of(homes: Iterable[Sequence[Home]]) -> int:
 
 
 def stored_by_name(waves: Sequence[Wave], outputs: Sequence[str]) -> dict[str, Stored]:
-    """A view's name leads to the tensor behind it."""
+    """Each name leads to the tensor that holds its bytes."""
+    storage = Storage(op.group.aliases for wave in waves for op in (*wave.off_chip, *wave.cores))
     stored: dict[str, Stored] = {}
 
     def of(tensor: Tensor) -> Stored:
-        return stored.setdefault(tensor.name, Stored(tensor))
+        holder = storage.holder(tensor)
+        stored[tensor.name] = stored.setdefault(holder.name, Stored(holder))
+        return stored[tensor.name]
 
     for number, wave in enumerate(waves):
         for group in (op.group for op in wave.off_chip):
-            if group.placement == "view":
-                stored[group.lowering.outputs[0].name] = of(group.inputs[0])
-            elif group.placement == "host":
+            if group.placement == "host":
                 for tensor in group.inputs + group.lowering.outputs:
                     of(tensor).needs_dram = True
                 for tensor in group.lowering.outputs:
@@ -104,7 +108,19 @@ def stored_by_name(waves: Sequence[Wave], outputs: Sequence[str]) -> dict[str, S
                         one.needs_dram = True
                     elif not operand.access.gather:
                         one.uses.append(Use(number, op, operand))
-    for name in outputs:
+    for name in map(storage.holder_name, outputs):
         if name in stored:
             stored[name].needs_dram = True
+    for one in dict.fromkeys(stored.values()):
+        if not one.is_kept and not _is_worth_fetching(one):
+            one.uses.clear()
     return stored
+
+
+def _is_worth_fetching(stored: Stored) -> bool:
+    """A fetch copies from the start on, so all must be written by then, and be of use."""
+    written = {use.operand.name for use in stored.uses if use.operand.role == "output"}
+    sizes = {tensor.name: tensor.size for use in stored.served for tensor in use.op.group.inputs}
+    read = {use.operand.name for use in stored.served}
+    elements = sum(sizes.get(name, stored.tensor.size) for name in read)
+    return len(written) <= 1 and elements >= _LEAST_SHARE_READ * stored.tensor.size
