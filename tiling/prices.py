@@ -193,7 +193,8 @@ class Prices:
 
     def _users(self, position: int) -> int:
         """How many of a job's steps, or loops of steps, name the operand."""
-        return sum(position in step.reads + step.writes for step, _ in self._steps)
+        steps = (step.last or step for step, _ in self._steps)  # only the last stores a cut sum
+        return sum(position in step.reads + step.writes for step in steps)
 
     def _count(self, position: int, order: Shape) -> Any:
         """How many of the operand's tiles the busiest core moves."""
