@@ -24,6 +24,7 @@ from tilespad.tiling.movement import through_lanes
 from tilespad.tiling.prices import Source
 
 _TOLERANCE = 1.03  # the estimates are rough, and a copy also takes room and energy
+_MOST_LOOKED_AHEAD = 4  # movements
 _NAMED_OPS = 3
 _Patterns = dict[int, Pattern]  # those of a group that remain, by their first position
 
@@ -33,16 +34,14 @@ def laid_out(
 ) -> list[Op]:
     """The same ops, in which movements are views, or fewer copies, wherever that is no slower."""
     groups = [op.group for op in ops]
-    movements = [group for group in groups if is_movement(group)]
-    if not movements:
+    if not any(map(is_movement, groups)):
         return list(ops)
     layouts = _Layouts(groups, graph, _Estimates(hardware, op_of))
     # Pads come last, since only a window can take one in, and other movements may lie between.
-    for group in sorted(movements, key=lambda g: not all(p.inputs for p in g.lowering.patterns)):
-        if group.schedule == graph.schedule and group.schedule.staging != "copy":
-            layouts.absorb(group)
-    changed = [layouts.rewritten(group) for group in groups]
-    return [op if new is op.group else op_of(new) for op, new in zip(ops, changed, strict=True)]
+    for group in sorted(groups, key=lambda g: not all(p.inputs for p in g.lowering.patterns)):
+        layouts.absorb(group)
+    pairs = zip(ops, layouts.groups(), strict=True)
+    return [op if group is op.group else op_of(group) for op, group in pairs]
 
 
 @dataclass(eq=False)
@@ -58,17 +57,23 @@ class _Holder:
 class _Merger(NamedTuple):
     """One holder moves into another, and some of a movement's patterns go."""
 
+    movement: Group
     holder: _Holder
     alias: Alias
-    dropped: Sequence[int]
+    changes: dict[Group, _Patterns]
+    gain: float  # in estimated cycles
 
 
 class _Layouts:
     def __init__(self, groups: Sequence[Group], graph: Graph, estimates: "_Estimates") -> None:
         self._estimates = estimates
         self._patterns = {group: dict(enumerate(group.lowering.patterns)) for group in groups}
-        self._aliases: defaultdict[Group, dict[str, Alias]] = defaultdict(dict)
-        self._absorbers: defaultdict[Group, dict[str, None]] = defaultdict(dict)
+        self._mergers: list[_Merger] = []
+        # With whether it may go. One that has a schedule of its own was meant to run.
+        self._movements = {
+            group: group.schedule == graph.schedule and _takes_strides(group)
+            for group in filter(is_movement, groups)
+        }
         self._holders: dict[str, _Holder] = {}
         storage = Storage(group.aliases for group in groups)
         for name, tensor in graph.tensors.items():
@@ -85,35 +90,39 @@ class _Layouts:
                 else:
                     self._holders[tensor.name].is_dense = True
 
-    def absorb(self, movement: Group) -> None:
-        """Drop each of its copies that the neighbours can do without."""
-        for number in [n for n, pattern in self._patterns[movement].items() if pattern.inputs]:
-            best, most = None, 0.0
-            for merger in self._mergers(movement, number):
-                changes = self._changes(movement, merger)
-                if changes is not None and (gain := self._gain(changes)) > most:
-                    best, most = (merger, changes), gain
-            if best:
-                self._merge(movement, *best)
+    def absorb(self, movement: Group, *, looks_ahead: bool = True) -> float:
+        """Drop each of its copies that the neighbours can do without. Gives the cycles saved."""
+        saved = 0.0
+        for number in list(self._patterns[movement]) if self._is_left(movement) else ():
+            if not (pattern := self._patterns[movement].get(number)) or not pattern.inputs:
+                continue
+            found = [self._merger(movement, *way) for way in self._ways(movement, number)]
+            for merger in sorted(filter(None, found), key=lambda merger: -merger.gain):
+                if merger.gain > 0:
+                    self._merge(merger)
+                    saved += merger.gain
+                    break
+                if looks_ahead and self._pays_with_others(merger):
+                    break
+        return saved
 
-    def rewritten(self, group: Group) -> Group:
-        """The group itself, if nothing about it has changed."""
-        patterns = tuple(self._patterns[group].values())
-        if is_movement(group):
-            patterns = tuple(self._estimates.quicker_way(group, pattern) for pattern in patterns)
-        if patterns == group.lowering.patterns:
-            return group
-        group, aliases = _with_patterns(group, patterns), self._aliases.get(original := group)
-        if not aliases:
-            return group
-        names = list(self._absorbers[original])
-        listed = ", ".join(names[:_NAMED_OPS]) + ", ..." * (len(names) > _NAMED_OPS)
-        reason = f"absorbed by the strides of {listed}" if names else "no element has to move"
-        if patterns:
-            return replace(group, aliases=aliases, reason=f"partly {reason}" if names else "")
-        return replace(group, aliases=aliases, reason=reason, placement="view")
+    def groups(self) -> Iterator[Group]:
+        """Each as it now is: the very same, if nothing about it has changed."""
+        mergers = defaultdict(list)
+        for merger in self._mergers:
+            mergers[merger.movement].append(merger)
+        for group, remaining in self._patterns.items():
+            patterns = tuple(remaining.values())
+            if group in self._movements:
+                patterns = tuple(self._estimates.quicker_way(group, p) for p in patterns)
+            if group in mergers:
+                yield _absorbed(_with_patterns(group, patterns), mergers[group])
+            else:
+                is_same = patterns == group.lowering.patterns
+                yield group if is_same else _with_patterns(group, patterns)
 
-    def _mergers(self, movement: Group, number: int) -> Iterator[_Merger]:
+    def _ways(self, movement: Group, number: int) -> Iterator[tuple[_Holder, Alias, list[int]]]:
+        """A holder that could move, where to, and the patterns that would then go."""
         patterns = self._patterns[movement]
         copy, fills = patterns[number], [p for p in patterns.values() if not p.inputs]
         (read,), (written,) = copy.inputs, copy.outputs
@@ -122,19 +131,20 @@ class _Layouts:
             return
         alias = alias_across(copy, written, read, source.tensor)
         if alias and (not target.is_dense or alias == Alias.of_all(source.tensor)):
-            yield _Merger(target, alias, [number])
+            yield target, alias, [number]
         if not source.is_dense and (alias := alias_across(copy, read, written, target.tensor)):
-            yield _Merger(source, alias, [number])
+            yield source, alias, [number]
         is_pad = fills and len(fills) == len(patterns) - 1 and len(movement.inputs) == 1
         if is_pad and not target.is_dense and (alias := padded_alias(copy, fills, source.tensor)):
-            yield _Merger(target, alias, list(patterns))
+            yield target, alias, list(patterns)
 
-    def _changes(self, movement: Group, merger: _Merger) -> dict[Group, _Patterns] | None:
-        """The patterns of the groups that it touches; None if one cannot follow."""
-        holder, alias, dropped = merger
+    def _merger(
+        self, movement: Group, holder: _Holder, alias: Alias, dropped: Sequence[int]
+    ) -> _Merger | None:
+        """None if one of the holder's users cannot follow."""
         changes = {}
         for group in holder.users:
-            patterns = changes[group] = dict(self._patterns[group])
+            patterns = dict(self._patterns[group])
             for number in dropped if group is movement else ():
                 del patterns[number]
             for number, old in patterns.items() if alias != Alias.of_all(alias.parent) else ():
@@ -142,34 +152,53 @@ class _Layouts:
                     if (new := restrided(old, holder.names, alias)) is None:
                         return None
                     patterns[number] = new
-        return changes
+            if patterns != self._patterns[group]:
+                changes[group] = patterns
+        gain = sum(self._gain(group, patterns) for group, patterns in changes.items())
+        return _Merger(movement, holder, alias, changes, gain) if math.isfinite(gain) else None
 
-    def _gain(self, changes: dict[Group, _Patterns]) -> float:
-        before = after = 0.0
-        for group, new in changes.items():
-            old = self._patterns[group]
+    def _gain(self, group: Group, new: _Patterns) -> float:
+        old, estimates = self._patterns[group], self._estimates
+        if group in self._movements:  # its patterns are independent, and may be many
             numbers = [n for n in old if new.get(n) is not old[n]]
-            if is_movement(group):  # its patterns are independent, and may be many
-                before += sum(self._estimates.of_moving(group, old[n]) for n in numbers)
-                after += sum(self._estimates.of_moving(group, new[n]) for n in numbers if n in new)
-            elif numbers:
-                before += self._estimates.of(_with_patterns(group, tuple(old.values())))
-                after += self._estimates.of(_with_patterns(group, tuple(new.values())))
+            before = sum(estimates.of_moving(group, old[n]) for n in numbers)
+            after = sum(estimates.of_moving(group, new[n]) for n in numbers if n in new)
+        else:
+            before, after = (
+                estimates.of(_with_patterns(group, tuple(some.values()))) for some in (old, new)
+            )
         return _TOLERANCE * before - after
 
-    def _merge(self, movement: Group, merger: _Merger, changes: dict[Group, _Patterns]) -> None:
+    def _merge(self, merger: _Merger) -> None:
         holder, parent = merger.holder, self._holders[merger.alias.parent.name]
-        self._absorbers[movement] |= {
-            group.nodes[0].name: None
-            for group, patterns in changes.items()
-            if group is not movement and patterns != self._patterns[group]
+        names, users = parent.names | holder.names, parent.users | holder.users
+        joined = _Holder(parent.tensor, names, users, parent.is_dense or holder.is_dense)
+        self._holders.update(dict.fromkeys(names, joined))
+        self._patterns.update(merger.changes)
+        self._mergers.append(merger)
+
+    def _pays_with_others(self, merger: _Merger) -> bool:
+        """Make a merger that loses alone, if the movements on the far side of its ops then gain
+        more. An op between two transposes wants both gone, or neither."""
+        beyond = {
+            other: None
+            for group in merger.changes
+            for tensor in group.inputs + group.lowering.outputs
+            for other in self._holders[tensor.name].users
+            if group is not merger.movement and self._is_left(other)
         }
-        self._patterns |= changes
-        self._aliases[movement][holder.tensor.name] = merger.alias
-        self._holders |= dict.fromkeys(holder.names, parent)
-        parent.names |= holder.names
-        parent.users |= holder.users
-        parent.is_dense |= holder.is_dense
+        beyond.pop(merger.movement, None)
+        if not 0 < len(beyond) <= _MOST_LOOKED_AHEAD:
+            return False
+        before = self._holders.copy(), self._patterns.copy(), self._mergers.copy()
+        self._merge(merger)
+        if merger.gain + sum(self.absorb(other, looks_ahead=False) for other in beyond) > 0:
+            return True
+        self._holders, self._patterns, self._mergers = before
+        return False
+
+    def _is_left(self, group: Group) -> bool:
+        return bool(self._movements.get(group) and self._patterns[group])
 
 
 class _Estimates:
@@ -208,6 +237,19 @@ class _Estimates:
         else:
             cost = rough_cost(op, hardware, hardware.cores)
         return max(hardware.host.launch_cycles, cost.cost)
+
+
+def _absorbed(movement: Group, mergers: Sequence[_Merger]) -> Group:
+    """A movement that has lost copies, with the ops that took them over as its reason."""
+    others = (group for m in mergers for group in m.changes if group is not m.movement)
+    names = list(dict.fromkeys(group.nodes[0].name for group in others))
+    listed = ", ".join(names[:_NAMED_OPS]) + ", ..." * (len(names) > _NAMED_OPS)
+    reason = f"absorbed by the strides of {listed or 'its neighbours'}"
+    aliases = {merger.holder.tensor.name: merger.alias for merger in mergers}
+    if movement.lowering.patterns:
+        return replace(movement, aliases=aliases, reason=f"partly {reason}")
+    reason = reason if names else "no element has to move"
+    return replace(movement, aliases=aliases, reason=reason, placement="view")
 
 
 def _takes_strides(group: Group) -> bool:
