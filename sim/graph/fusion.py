@@ -7,7 +7,7 @@ from tilespad.ops.language.fusion import fused
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph, Node
 
-_MOST_NODES = 64
+MOST_NODES = 64
 
 
 def fused_groups(groups: Sequence[Group], graph: Graph) -> list[Group]:
@@ -69,7 +69,7 @@ def _produced(nodes: Sequence[Node]) -> list[str]:
 
 
 def _joined(nodes: list[Node], readers: Counter[str]) -> Group | None:
-    if len(nodes) > _MOST_NODES:
+    if len(nodes) > MOST_NODES:
         return None
     # A window or a contraction leads its kernel, and can: it reads nothing that is fused.
     nodes.sort(key=lambda node: node.lowering.patterns[0].kind not in ("window", "contraction"))

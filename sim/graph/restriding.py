@@ -147,7 +147,7 @@ def _with_loop_cut(pattern: Pattern, cut: int, turns: int) -> Pattern:
 
     sizes = pattern.loops
     return replace(
-        _with_axes(pattern, axes_of),
+        with_axes(pattern, axes_of),
         loops=(*sizes[:cut], sizes[cut] // turns, turns, *sizes[cut + 1 :]),
         output_loops=tuple(map(renumbered, pattern.output_loops)),
         reduced=renumbered(pattern.reduced),
@@ -158,7 +158,7 @@ def _in_memory_order(pattern: Pattern, names: Collection[str]) -> Pattern:
     """A tile lies in its buffer as it does in memory, and a unit repeats what is broadcast."""
     if pattern.body is None:  # one buffer serves both sides, and so the DMA does the repeating
         order = [axis.loop for axis in by_falling_stride(pattern.outputs[0].axes)]
-        return _with_axes(
+        return with_axes(
             pattern, lambda a: tuple(sorted(a.axes, key=lambda axis: order.index(axis.loop)))
         )
     factors = pattern.inputs[:2] if pattern.kind == "contraction" else ()
@@ -169,7 +169,7 @@ def _in_memory_order(pattern: Pattern, names: Collection[str]) -> Pattern:
         by_dma = access in factors and (axis.loop in pattern.reduced or axis.loop not in moving)
         return bool(axis.stride or axis.window or by_dma)
 
-    return _with_axes(
+    return with_axes(
         pattern,
         lambda access: (
             by_falling_stride([axis for axis in access.axes if is_needed(axis, access)])
@@ -179,7 +179,8 @@ def _in_memory_order(pattern: Pattern, names: Collection[str]) -> Pattern:
     )
 
 
-def _with_axes(pattern: Pattern, axes_of: Callable[[Access], tuple[Axis, ...]]) -> Pattern:
+def with_axes(pattern: Pattern, axes_of: Callable[[Access], tuple[Axis, ...]]) -> Pattern:
+    """With new axes for each of its accesses."""
     inputs, outputs = (
         tuple(access._replace(axes=axes_of(access)) for access in accesses)
         for accesses in (pattern.inputs, pattern.outputs)

@@ -18,6 +18,7 @@ from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.graph.restriding import by_falling_stride, restrided
 from tilespad.sim.graph.storage import Alias, Storage
+from tilespad.sim.graph.transposed_fusion import fused_across_transposes
 from tilespad.sim.plan.whole_graph.ops import Op, rough_cost
 from tilespad.tiling.allocation import whole_rooms
 from tilespad.tiling.movement import through_lanes
@@ -32,16 +33,18 @@ _Patterns = dict[int, Pattern]  # those of a group that remain, by their first p
 def laid_out(
     ops: Sequence[Op], graph: Graph, hardware: Hardware, op_of: Callable[[Group], Op]
 ) -> list[Op]:
-    """The same ops, in which movements are views, or fewer copies, wherever that is no slower."""
+    """The ops, in which movements are views, or fewer copies, wherever that is no slower."""
     groups = [op.group for op in ops]
     if not any(map(is_movement, groups)):
         return list(ops)
-    layouts = _Layouts(groups, graph, _Estimates(hardware, op_of))
+    estimates = _Estimates(hardware, op_of)
+    groups = fused_across_transposes(groups, graph, estimates.of)
+    layouts = _Layouts(groups, graph, estimates)
     # Pads come last, since only a window can take one in, and other movements may lie between.
     for group in sorted(groups, key=lambda g: not all(p.inputs for p in g.lowering.patterns)):
         layouts.absorb(group)
-    pairs = zip(ops, layouts.groups(), strict=True)
-    return [op if group is op.group else op_of(group) for op, group in pairs]
+    known = {op.group: op for op in ops}
+    return [known.get(group) or op_of(group) for group in layouts.groups()]
 
 
 @dataclass(eq=False)

@@ -66,6 +66,22 @@ def test_a_home_is_not_read_until_its_writers_have_ended(writer):
         measure([*running, reader(held)])
 
 
+def test_a_reader_needs_just_the_parts_of_a_home_that_its_tensor_is_made_of():
+    held = home(2 * TILE)
+
+    def stages(parts):
+        first = on_cores([[load("x"), store("y")]], homes={"y": [held]})
+        second = on_cores([[load("x"), store("z", 1)]], homes={"z": [held]}, cores=[1])
+        view = on_host("compute", reads=parts, writes=("t",))
+        reading = on_cores([[load("t")]], homes={"t": [held]})
+        second.waits.append(first)
+        return [*in_turn([first, view, reading]), second]
+
+    assert measure(stages(("y",))).total.read_bytes["global"] == TILE_BYTES
+    with pytest.raises(InvariantError, match="home is read before it is written"):
+        measure(stages(("y", "z")))
+
+
 def test_a_core_cannot_reach_anothers_sram_but_can_do_without_a_copy():
     copy, only = home(core=1, is_copy=True), home(core=1)
     assert measure([reader(copy)], filled=[copy]).total_cycles == DRAM_CYCLES
