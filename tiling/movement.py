@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from tilespad.accel.cost.arithmetic import pieces
 from tilespad.accel.isa.commands import Region, View
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.program import Instruction, Program, program_of
@@ -37,16 +38,22 @@ def through_lanes(copy: Pattern, axes: Sequence[Axis], lanes: int) -> Pattern | 
         run *= copy.loops[axis.loop]
     if not axes or run >= min(lanes, math.prod(copy.loops)):
         return None
-    *outer, (loop, stride, _) = axes
-    loops, inner = copy.loops, axes[-1]
-    if 1 < abs(stride) <= lanes:  # a window of one tap loads what lies between its elements too
-        size = (loops[loop] - 1) * abs(stride) + 1
-        inner = Axis(loop, stride // abs(stride), Window(len(loops), abs(stride), 1, 0, size))
-        loops = (*loops, 1)
+    # A window loads what lies between its taps too. Those are a short row, or one element.
+    loops, (*outer, inner) = copy.loops, axes
+    if 1 < abs(inner.stride) <= lanes:
+        inner, loops = _spanning(inner, len(loops), 1, loops), (*loops, 1)
+    elif inner.stride == 1 and outer and loops[inner.loop] < outer[-1].stride <= lanes:
+        inner = _spanning(outer.pop(), inner.loop, loops[inner.loop], loops)
     read = read._replace(axes=(*outer, inner))
     if (read,) == copy.inputs and inner.stride != -1:
         return None
     return replace(copy, loops=loops, inputs=(read,), body=_unchanged)
+
+
+def _spanning(axis: Axis, tap_loop: int, taps: int, loops: Shape) -> Axis:
+    step = abs(axis.stride)
+    window = Window(tap_loop, step, 1, 0, (loops[axis.loop] - 1) * step + taps)
+    return Axis(axis.loop, axis.stride // step, window)
 
 
 def _unchanged(value: Any) -> Any:
@@ -86,11 +93,14 @@ class ShuffleTiler(MovementTiler):
     def program(self) -> Program:
         """Nothing is converted, so every bit survives."""
         (read,), (written,) = self.pattern.inputs, self.pattern.outputs
-        loops, inner = [axis.loop for axis in read.axes], read.axes[-1]
-        is_transposed = loops != [axis.loop for axis in written.axes if axis.loop in loops]
-        count = is_transposed * transposing_shuffles(self.hardware.vector.lanes)
-        # Each vector is picked from as many as the step, and reversing it takes one more.
-        count += (inner.window.step - 1 if inner.window else 0) + (inner.stride == -1)
+        loops, (_, stride, window) = [axis.loop for axis in read.axes], read.axes[-1]
+        count = int(stride == -1)
+        if window:  # each vector is picked from several, of which img2col pays for one
+            taps = self.loops[window.tap_loop]
+            count += pieces(window.step, taps) - 1
+            loops += [window.tap_loop] * (taps > 1)
+        if loops != [axis.loop for axis in written.axes if axis.loop in loops]:
+            count += transposing_shuffles(self.hardware.vector.lanes)
         move = program_of([Instruction("input", read.tensor.dtype, (), "0")], [0])
         return with_shuffles(move, {0: max(1, count)}, 1)
 

@@ -142,16 +142,18 @@ def test_a_movement_stays_for_its_own_schedule_the_host_or_the_caller(settings, 
 
 
 @pytest.mark.parametrize(
-    ("movement", "moved", "per_element"),
+    ("row", "movement", "moved", "per_element"),
     [
-        (op("transpose", "x", "y"), lambda x: x.T, 6),  # log2 of 64 lanes
-        (cut("x", "y", 1, -1, -999, -1), lambda x: x[:, ::-1], 1),
-        (cut("x", "y", 1, 1, 999, 2), lambda x: x[:, 1::2], 2),
-        (cut("x", "y", 1, -1, -999, -3), lambda x: x[:, ::-3], 4),
+        (70, op("transpose", "x", "y"), lambda x: x.T, 6),  # log2 of 64 lanes
+        (70, cut("x", "y", 1, -1, -999, -1), lambda x: x[:, ::-1], 1),
+        (70, cut("x", "y", 1, 1, 999, 2), lambda x: x[:, 1::2], 2),
+        (70, cut("x", "y", 1, -1, -999, -3), lambda x: x[:, ::-3], 4),
+        (5, cut("x", "y", 1, 1, 3), lambda x: x[:, 1:3], 3),  # two of every five
     ],
 )
-def test_a_remaining_copy_shuffles_whole_runs_and_keeps_every_bit(movement, moved, per_element):
-    x = EVERY_FLOAT16[-45 * 70 :].reshape(45, 70)  # a third are NaNs
+def test_a_remaining_copy_shuffles_runs_and_keeps_every_bit(row, movement, moved, per_element):
+    # A third are NaNs.
+    x = EVERY_FLOAT16[-45 * 70 :].reshape(-1, row)
     result = run([movement], settings={"hardware.scratchpad.bytes": 4096}, x=x)
     assert result.outputs["y"].tobytes() == moved(x).tobytes()
     assert result.to_dict()["counters"]["vector_operations"] == per_element * moved(x).size
