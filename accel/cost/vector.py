@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from tilespad.accel.cost.arithmetic import larger, pieces
 from tilespad.accel.isa.commands import VectorKernel, View
 from tilespad.accel.isa.dtypes import BYTES
-from tilespad.accel.isa.primitives import PRIMITIVES, REDUCTIONS
+from tilespad.accel.isa.primitives import LANE_MULTIPLY_ADD, PRIMITIVES, REDUCTIONS
 from tilespad.accel.isa.program import Program
 from tilespad.accel.spec.hardware import Hardware, Vector
 
@@ -163,10 +163,15 @@ def _passes(
                 continue
             cost_class = "simple" if windowed else PRIMITIVES[op].cost_class
             width = max([BYTES[dtype], *(BYTES[instructions[arg].dtype] for arg in args)])
-            interval = getattr(vector.interval_cycles, cost_class)
+            stages = ("multiply", "add") if cost_class == LANE_MULTIPLY_ADD else (cost_class,)
+            interval = max(getattr(vector.interval_cycles, stage) for stage in stages)
             interval *= -(-width // BYTES[vector.format])
-            latency = getattr(vector.latency_cycles, cost_class)
+            latency = sum(getattr(vector.latency_cycles, stage) for stage in stages)
             issue[loops] += interval
+            if (
+                cost_class == LANE_MULTIPLY_ADD
+            ):  # counted at its factors' width, as the matrix's are
+                width = BYTES[instructions[args[0]].dtype]
             operations[loops, cost_class, width] += 1
             ready[index] = latency + max((ready[arg] for arg in args), default=0)
             if op in REDUCTIONS:

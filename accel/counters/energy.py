@@ -2,6 +2,7 @@
 
 from tilespad.accel.cost.matrix import MULTIPLY_ADD, multiply_adds_per_cycle
 from tilespad.accel.counters.meters import Tally
+from tilespad.accel.isa.primitives import LANE_MULTIPLY_ADD
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import memories_of, sram_pj_per_byte
 
@@ -18,6 +19,7 @@ def energy_pj(tally: Tally, hardware: Hardware) -> dict[str, float]:
         "divide": table.special_pj,
         "special": table.special_pj,
         MULTIPLY_ADD: table.multiply_pj + table.add_pj,
+        LANE_MULTIPLY_ADD: table.multiply_pj + table.add_pj,
     }
     parts = {"vector": 0.0, "matrix": 0.0, "scratchpad": 0.0}
     for (cost_class, width_bytes), count in sorted(tally.operations.items()):

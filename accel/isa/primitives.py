@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilespad.accel.isa.dtypes import Array, bits, converted
+from tilespad.accel.isa.dtypes import Array, Shape, bits, converted
 
 
 class Primitive(NamedTuple):
@@ -42,6 +42,15 @@ def _divide(a: Array, b: Array) -> Array:
     return quotient
 
 
+def _sum_of_products(a: Array, b: Array, reduced: Shape, dtype: str) -> Array:
+    """Both factors widen to `dtype`, in which their products add up along the axes `reduced`."""
+    axes = list(range(a.ndim))
+    kept = [axis for axis in axes if axis not in reduced]
+    sums = np.einsum(converted(a, dtype), axes, converted(b, dtype), axes, kept)
+    return np.expand_dims(sums, reduced)
+
+
+LANE_MULTIPLY_ADD = "lane_multiply_add"  # a class that takes the multiplier, and then the adder
 PRIMITIVES = {
     "add": Primitive("add", np.add),
     "sub": Primitive("add", np.subtract),
@@ -68,7 +77,8 @@ PRIMITIVES = {
     "reduce_sum": Primitive("add", np.add),
     "reduce_max": Primitive("simple", np.maximum),
     "reduce_min": Primitive("simple", np.minimum),
+    "multiply_add": Primitive(LANE_MULTIPLY_ADD, _sum_of_products),
 }
 
 # Each reduction, and the primitive that joins two of its partial results.
-REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
+REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min", "multiply_add": "add"}

@@ -61,6 +61,8 @@ class Interpreter:
                 result = self._constants[index]
             elif op == "convert":
                 result = converted(results[args[0]], dtype)
+            elif op == "multiply_add":
+                result = PRIMITIVES[op].function(*(results[arg] for arg in args), reduced, dtype)
             elif op in REDUCTIONS:
                 result = _reduce(op, results[args[0]], shape, reduced)
             else:
