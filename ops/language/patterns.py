@@ -10,6 +10,7 @@ import numpy as np
 from tilespad._support.errors import TilespadError
 from tilespad.accel.isa.commands import Gather, dense_strides
 from tilespad.accel.isa.dtypes import BYTES, Array, Shape, accumulator_type
+from tilespad.accel.isa.program import Program
 
 Kind = Literal["elementwise", "reduction", "window", "contraction", "movement"]
 Body = Callable[..., Any]  # vector values in; one or a tuple of them out
@@ -51,6 +52,11 @@ class Axis(NamedTuple):
     stride: int
     window: Window | None = None
 
+    def shifted(self, loops: int) -> "Axis":
+        """In a nest that has this many more loops in front."""
+        window = self.window and self.window._replace(tap_loop=self.window.tap_loop + loops)
+        return Axis(self.loop + loops, self.stride, window)
+
 
 class Access(NamedTuple):
     """How a pattern reads or writes one tensor. Loops that no axis names are broadcast."""
@@ -60,6 +66,14 @@ class Access(NamedTuple):
     offset: int = 0
     fill: float = 0  # what a window sees outside the tensor
     gather: Gather | None = None
+
+
+class Parts(NamedTuple):
+    """A reduced loop that is cut into parts, which `loop` counts. The last may be shorter."""
+
+    loop: int
+    reduced: int
+    size: int  # of all parts together
 
 
 @dataclass(frozen=True)
@@ -74,6 +88,9 @@ class Pattern:
     # For each axis of the first output, the loops that it is made of.
     output_loops: tuple[Shape, ...]
     reduced: Shape = ()
+    names: tuple[str, ...] = ()  # of the loops, for mappings; several may share one
+    parts: Parts | None = None
+    program: Program | None = None  # stands in for `body`, if it is already traced
 
     def body_inputs(self) -> dict[int, str]:
         """The position and type of each argument of `body`.

@@ -23,7 +23,7 @@ from tilespad.ops.language.patterns import (
 )
 from tilespad.ops.language.values import Value
 from tilespad.ops.library.layouts import PlainLayout, check_layout
-from tilespad.ops.library.windows import Padding, Pair, exact_windows, slides
+from tilespad.ops.library.windows import LOOP_NAMES, Padding, Pair, exact_windows, slides
 
 
 def _plus_bias(product: Value, bias: Value | None = None) -> Value:
@@ -62,6 +62,7 @@ def matmul(a: Tensor, b: Tensor) -> Lowering:
         _plus_bias,
         each_loop(range(k)),
         (k,),
+        ("batch",) * len(batch) + ("m",) * len(rows) + ("n",) * len(columns) + ("k",),
     )
     return Lowering((y,), (pattern,))
 
@@ -114,8 +115,9 @@ def gemm(
         access(b, (1, 2) if transpose_b else (2, 1)),
         *([broadcast_access(c, 2)] if c is not None and beta else []),
     )
+    outputs, names = (access(y, (0, 1)),), ("m", "n", "k")
     pattern = Pattern(
-        "contraction", (m, n, depth), inputs, (access(y, (0, 1)),), body, each_loop((0, 1)), (2,)
+        "contraction", (m, n, depth), inputs, outputs, body, each_loop((0, 1)), (2,), names
     )
     return Lowering((y,), (pattern,))
 
@@ -206,5 +208,6 @@ def conv(
         _plus_bias,
         tuple(loops(axis.replace("C", "gk")) for axis in layout),
         loops("crs"),
+        tuple(LOOP_NAMES[name] for name in names),
     )
     return Lowering((y,), (pattern,))

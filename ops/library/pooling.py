@@ -22,7 +22,7 @@ from tilespad.ops.language.patterns import (
 )
 from tilespad.ops.language.values import row_max, row_sum
 from tilespad.ops.library.layouts import AXES, Layout, check_layout
-from tilespad.ops.library.windows import Padding, Pair, Slide, exact_windows, slides
+from tilespad.ops.library.windows import LOOP_NAMES, Padding, Pair, Slide, exact_windows, slides
 
 
 def _geometry(
@@ -62,9 +62,9 @@ def _lowered(body: Body, x: Tensor, fill: float, **window: Any) -> Lowering:
     )
     loops, taps = (*y.shape, *window["kernel"]), (rank, rank + 1)
     accesses = (Access(x, axes, fill=fill),), (access(y, range(rank)),)
-    return Lowering(
-        (y,), (Pattern("window", loops, *accesses, body, each_loop(range(rank)), taps),)
-    )
+    names = tuple(LOOP_NAMES[axis] for axis in AXES[window["layout"]].replace("c", "C") + "rs")
+    pattern = Pattern("window", loops, *accesses, body, each_loop(range(rank)), taps, names)
+    return Lowering((y,), (pattern,))
 
 
 def _exact_max_pool(x: Array, **window: Any) -> Array:

@@ -12,6 +12,17 @@ from tilespad.ops.language.patterns import Window
 
 _PADDINGS = ("valid", "same", "same_lower")
 _MOST_PADDING = 2**20
+LOOP_NAMES = {
+    "N": "batch",
+    "g": "groups",
+    "k": "out_channels",
+    "C": "channels",
+    "H": "out_rows",
+    "W": "out_cols",
+    "c": "in_channels",
+    "r": "kernel_rows",
+    "s": "kernel_cols",
+}
 
 
 def _pair(value: Any) -> Any:

@@ -151,6 +151,7 @@ def _with_loop_cut(pattern: Pattern, cut: int, turns: int) -> Pattern:
         loops=(*sizes[:cut], sizes[cut] // turns, turns, *sizes[cut + 1 :]),
         output_loops=tuple(map(renumbered, pattern.output_loops)),
         reduced=renumbered(pattern.reduced),
+        names=pattern.names[: cut + 1] + pattern.names[cut:],
     )
 
 
