@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tilespad._cli.main import main
+from tilespad.sim.plan.mapping.effort import QUICK
+from tilespad.sim.plan.whole_graph import planner
 
 settings.register_profile(
     "seeded",
@@ -30,6 +32,14 @@ def pytest_configure():
 def pytest_collection_finish():
     """By default, a tenth of the time goes on searching modules and tests for garbage."""
     gc.freeze()
+
+
+@pytest.fixture(scope="module")
+def hasty_mapper():
+    """For tests of what a mapping does, rather than of how good it is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planner, "effort_for", lambda _: QUICK._replace(tiles=200, least_bytes=2**62))
+        yield
 
 
 @pytest.fixture

@@ -30,6 +30,15 @@ def scenario(op, *shapes, dtype="float16", **attributes):
     }
 
 
+def products(rows, widths):
+    """A chain of matmuls with constant weights, from t0 on."""
+    tensors, ops = {"t0": {"shape": [rows, widths[0]]}}, []
+    for n in range(len(widths) - 1):
+        tensors[f"w{n}"] = {"shape": widths[n : n + 2], "constant": True}
+        ops.append({"op": "matmul", "inputs": [f"t{n}", f"w{n}"], "output": f"t{n + 1}"})
+    return {"tensors": tensors, "ops": ops}
+
+
 def run_op(op, *arrays, settings=None, hardware=None, values=True, outputs=("y",), **attributes):
     """One op on arrays."""
     inputs = {f"x{n}": array for n, array in enumerate(arrays)}

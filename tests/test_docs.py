@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 SET_UP = re.compile(r"python3 -m venv \.venv && \.venv/bin/pip install [^&]+&& \.venv/bin/")
 # Nothing for a shell to expand or redirect, and no plugin, whose operators would outlive the test.
-PLAIN = re.compile(r"tilespad (?!.*--plugin)[\w .,:=/+-]+( #.*)?")
+PLAIN = re.compile(r"tilespad (?!.*--plugin)(?:[\w .,:=/+-]|'[^']*')+( #.*)?")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

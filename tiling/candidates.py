@@ -1,61 +1,84 @@
 """The tiles that the mapper looks at. They do not depend on the SRAMs, so more room only adds."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from tilespad.accel.cost.arithmetic import pieces
 from tilespad.accel.isa.commands import round_up
-from tilespad.accel.isa.dtypes import Shape
+from tilespad.accel.isa.dtypes import Array, Shape
 from tilespad.tiling.grid import Grid
 from tilespad.tiling.tiler import Tiler
 
-_MOST_TILES = 20_000
-_COUNTS_PER_DOUBLING = (16, 8, 4, 2, 1, 0.5, 0.25, 0.125)
+_MOVES = (-8, -4, -2, -1, 1, 2, 4, 8)
+_COUNTS_PER_DOUBLING = (8, 4, 2, 1, 0.5, 0.25, 0.125)
 _ROUNDS = (1, 2, 3, 4, 6, 8)  # of jobs on every core
 
 
-def candidate_tiles(tiler: Tiler, chunk: Shape | None = None) -> Grid:
-    """Loops cut evenly, into as fine a ladder of counts as keeps the combinations few.
-
-    `chunk` fixes the extents of the reduced loops.
-    """
+def candidate_tiles(tiler: Tiler, fixed: Mapping[int, int], most: int) -> Grid:
+    """Loops cut evenly, into as fine a ladder of counts as keeps the combinations few."""
     for density in _COUNTS_PER_DOUBLING:
-        extents = [_extents(tiler, loop, density) for loop in tiler.parallel]
-        chunks = [chunk] if chunk else _chunks(tiler, density / 2)
-        if math.prod(map(len, extents)) * len(chunks) <= _MOST_TILES:
-            break
-    else:  # so many loops that they are cut in turn, like the reduced ones
-        return Grid.of_tiles(tiler, _in_turn(tiler, range(len(tiler.loops)), 2, chunk))
-    return Grid.crossed(tiler, extents, chunks)
+        extents = [_extents(tiler, loop, density, fixed) for loop in tiler.parallel]
+        chunks = _chunks(tiler, max(0.5, min(density, 2)), fixed)
+        if math.prod(map(len, extents)) * len(chunks) <= most:
+            return Grid.crossed(tiler, extents, chunks)
+    # So many loops that they are cut in turn, like the reduced ones.
+    return Grid.of_tiles(tiler, _in_turn(tiler, sorted(tiler.parallel + tiler.reduced), 2, fixed))
 
 
-def _chunks(tiler: Tiler, density: float) -> list[Shape]:
-    tiles = _in_turn(tiler, tiler.reduced, density) or [tiler.loops]
+def neighbours(
+    tiler: Tiler, grid: Grid, fixed: Mapping[int, int], *, in_pairs: bool = False
+) -> tuple[Grid, Array]:
+    """The tiles in a row, and those some rungs of a fine ladder away along one loop, or two.
+
+    With each comes the number of the tile that it is near to.
+    """
+    loops = [n for n in tiler.parallel + tiler.reduced if n not in fixed and tiler.loops[n] > 1]
+    moves: list[dict[int, int]] = [{}, *({loop: rungs} for loop in loops for rungs in _MOVES)]
+    for one, other in itertools.permutations(loops, 2) if in_pairs else ():
+        moves += [{one: up, other: down} for up in _MOVES for down in _MOVES if up > 0 > down]
+    extents = [np.repeat(extent, len(moves)) for extent in grid.extents]
+    for loop in loops:
+        ladder = np.array(_extents(tiler, loop, _COUNTS_PER_DOUBLING[0], fixed), float)
+        rungs = np.tile([move.get(loop, 0) for move in moves], grid.shape[0])
+        moved = (np.searchsorted(ladder, extents[loop]) + rungs).clip(0, len(ladder) - 1)
+        extents[loop] = np.where(rungs, ladder[moved], extents[loop])
+    return Grid(tiler, extents), np.repeat(np.arange(grid.shape[0]), len(moves))
+
+
+def _chunks(tiler: Tiler, density: float, fixed: Mapping[int, int]) -> list[Shape]:
+    tiles = _in_turn(tiler, tiler.reduced, density, fixed) or [tiler.loops]
     return [tuple(tile[loop] for loop in tiler.reduced) for tile in tiles]
 
 
 def _in_turn(
-    tiler: Tiler, loops: Sequence[int], density: float, chunk: Shape | None = None
+    tiler: Tiler, loops: Sequence[int], density: float, fixed: Mapping[int, int]
 ) -> list[Shape]:
     """A loop is cut only once those outside it are as thin as can be."""
-    fixed = dict(zip(tiler.reduced, chunk or (), strict=False))
     tile, tiles = [fixed.get(loop, size) for loop, size in enumerate(tiler.loops)], []
     for loop in loops:
-        for extent in () if loop in fixed else reversed(_extents(tiler, loop, density)):
+        for extent in reversed(_extents(tiler, loop, density, fixed)):
             tile[loop] = extent
             tiles.append(tuple(tile))
     return list(dict.fromkeys(tiles))
 
 
-def _extents(tiler: Tiler, loop: int, density: float) -> list[int]:
+def _extents(tiler: Tiler, loop: int, density: float, fixed: Mapping[int, int]) -> list[int]:
+    if loop in fixed:
+        return [fixed[loop]]
     size, least = tiler.loops[loop], tiler.smallest()[loop]
-    counts = {size, 3} if density >= 0.5 else {size}  # three chunks can all stay in their buffers
+    counts = {size, 3} if density >= 0.5 else {size}
     for step in range(int(size.bit_length() * density) + 1):
         doublings, part = divmod(step / density, 1)
         counts.add(int(2**doublings * (1 + part)))
     if density >= 1 and loop in tiler.parallel:
         counts |= {tiler.hardware.cores * rounds for rounds in _ROUNDS}
-    extents = set()
+    extents = {least, size}
     for even in {pieces(size, count) for count in counts}:
-        extents |= {min(size, round_up(even, step)) for step in tiler.multiples(loop, even)}
-    return sorted(extents | {least, size})
+        steps = tiler.multiples(loop, even)
+        extents |= {
+            min(size, round_up(even, step)) for step in (steps if density > 2 else steps[-1:])
+        }
+    return sorted(extents)

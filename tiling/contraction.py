@@ -1,19 +1,23 @@
 """The tiler for contractions.
 
-An output tile stays on the core until it is finished: the reduced loops run innermost, and their
-partial sums never leave the scratchpad. Then the vector unit runs the epilogue, if there is one.
+The matrix unit, or the vector unit's multiply-add, adds each chunk's product to the partial sums.
+Once they are whole, the vector unit runs the epilogue, if there is one.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
+from typing import ClassVar
 
 from tilespad.accel.isa.commands import MatrixKernel, MatrixLoops, View
 from tilespad.accel.isa.dtypes import Shape, accumulator_type
+from tilespad.accel.isa.program import Instruction, program_of
 from tilespad.accel.spec.hardware import Role
 from tilespad.tiling.plan import Choice, Loop, Step
+from tilespad.tiling.reduction import accumulating
 from tilespad.tiling.shape_space import ShapeSpace
 from tilespad.tiling.shapes import least_traffic
+from tilespad.tiling.shuffles import transposing_shuffles, with_shuffles
 from tilespad.tiling.space import Space
 from tilespad.tiling.tiler import Layout, Tiler
 
@@ -24,6 +28,16 @@ class ContractionTiler(Tiler):
     """matmul, gemm and conv. The matrix unit reads dense tiles, so no row is padded."""
 
     pads_rows = False
+    roles: ClassVar[dict[str, Role]] = {
+        "weights": "weights",
+        "inputs": "inputs",
+        "sums": "accumulators",
+    }
+
+    @property
+    def unit(self) -> str:
+        """What multiplies."""
+        return "matrix"
 
     def usual_lane_loop(self) -> int:
         """The epilogue runs along the output's rows."""
@@ -61,14 +75,17 @@ class ContractionTiler(Tiler):
         ops = [instruction.op for instruction in self.program.instructions]
         return len(self.pattern.outputs) > 1 or ops not in (["input"], ["input", "convert"])
 
-    def sram_role(self, position: int) -> Role:
+    def reuse(self, position: int) -> str:
         """The second factor is the weights, unless only the first is a constant."""
         inputs = self.pattern.inputs
         if position in _FACTORS:
             weights = 0 if inputs[0].tensor.constant > inputs[1].tensor.constant else 1
             return "weights" if position == weights else "inputs"
-        is_result = position >= len(inputs) and not self._has_epilogue
-        return "accumulators" if is_result else "vectors"
+        return "sums" if position >= len(inputs) and not self._has_epilogue else ""
+
+    def sram_role(self, position: int) -> Role:
+        """By its part in the product."""
+        return self.roles.get(self.reuse(position), "vectors")
 
     def _layout(self, is_cut: bool) -> Layout:
         program, outputs, has_epilogue = self.program, self.output_positions, self._has_epilogue
@@ -76,14 +93,19 @@ class ContractionTiler(Tiler):
         operands, sums = self.streamed, outputs[0]
         if has_epilogue or (is_cut and operands[sums].access.tensor.dtype != sum_type):
             sums = len(operands)
-            held = self.scratch("partial sums", sum_type, self.parallel, single=not has_epilogue)
-            operands += (replace(held, sram_role="accumulators"),)
+            loops = sorted(self.parallel, key=lambda loop: loop == self.lane_loop)
+            held = self.scratch("partial sums", sum_type, loops, single=not has_epilogue)
+            operands += (replace(held, sram_role=self.roles.get("sums", "vectors"), reuse="sums"),)
         target = sums if has_epilogue else outputs[0]
-        product: Step | Loop = self._matrix_step(None, target)
+
+        def step(added: int | None, into: int) -> Step:
+            return self._product_step(added, into, operands[into].access.tensor.dtype)
+
+        product: Step | Loop = step(None, target)
         if is_cut:
-            first, middle = (self._matrix_step(held, sums, stores=False) for held in (None, sums))
-            last = self._matrix_step(sums, target)
-            product = Loop(self.reduced, (replace(middle, first=first, last=last),))
+            first = replace(step(None, sums), stores=False, last=step(None, target))
+            middle = replace(step(sums, sums), stores=False, first=first, last=step(sums, target))
+            product = Loop(self.reduced, (middle,))
         if not has_epilogue:
             return operands, (product,)
         return operands + self.spills(program, self.parallel), (
@@ -91,13 +113,20 @@ class ContractionTiler(Tiler):
             self.vector_step(program, outputs),
         )
 
-    def _matrix_step(self, sums: int | None, target: int, *, stores: bool = True) -> Step:
+    def _product_step(self, sums: int | None, target: int, dtype: str) -> Step:
         def kernel(shape: Shape, reads: tuple[View, ...], writes: tuple[View, ...]) -> MatrixKernel:
             return MatrixKernel(shape, self.matrix_loops, self.dtype, reads, writes)
 
-        return Step(
-            _FACTORS if sums is None else (*_FACTORS, sums), (target,), kernel, stores=stores
-        )
+        return Step(_FACTORS if sums is None else (*_FACTORS, sums), (target,), kernel)
+
+    def nests(self) -> list[Shape]:
+        """Also those in which a factor's tile stays while it meets every tile of the other."""
+        every = self.parallel + self.reduced
+        stationary = [
+            tuple(sorted(every, key=lambda n: n in self.parallel and n not in operand.loops))
+            for operand in self.streamed[: len(_FACTORS)]
+        ]
+        return list(dict.fromkeys(super().nests() + stationary))
 
     def multiples(self, loop: int, extent: int) -> Sequence[int]:
         """A side of the array, for a loop that alone makes up a dimension of the product."""
@@ -149,3 +178,36 @@ class ContractionTiler(Tiler):
     def search_space(self, buffers: int) -> Space | None:
         """Shapes and loop orders."""
         return ShapeSpace(self, buffers) if self.fits(self.smallest(), buffers) else None
+
+
+class LaneContractionTiler(ContractionTiler):
+    """The same on the vector unit, where a thin product leaves no rows of an array idle."""
+
+    roles: ClassVar[dict[str, Role]] = {}
+
+    @property
+    def unit(self) -> str:
+        """What multiplies."""
+        return "vector"
+
+    def _product_step(self, sums: int | None, target: int, dtype: str) -> Step:
+        sum_type = accumulator_type(self.dtype)
+        code = [Instruction("input", self.dtype, (), str(position)) for position in _FACTORS]
+        program = program_of([*code, Instruction("multiply_add", sum_type, _FACTORS)], [len(code)])
+        if sums is not None:
+            program = accumulating(program, [sums])
+        if dtype != sum_type:
+            code = [*program.instructions, Instruction("convert", dtype, program.outputs)]
+            program = program_of(code, [len(code) - 1])
+        factors = self.pattern.inputs[: len(_FACTORS)]
+        rows = [[axis.loop for axis in one.axes if self.loops[axis.loop] > 1] for one in factors]
+        along = rows[factors[1].tensor.size > factors[0].tensor.size] or [self.lane_loop]
+        across = [
+            n for n in _FACTORS if along[-1] in rows[n][:-1] and not factors[n].tensor.constant
+        ]
+        counts = dict.fromkeys(across, transposing_shuffles(self.hardware.vector.lanes))
+        return self.vector_step(with_shuffles(program, counts, len(_FACTORS)), [target], along[-1])
+
+    def multiples(self, loop: int, extent: int) -> Sequence[int]:
+        """The lanes take any shape, but whole rows are better for the DMA."""
+        return (1,) if extent <= self.alignment else (1, self.alignment)

@@ -10,6 +10,8 @@ from tilespad.ops.language.patterns import Access, Axis, Pattern
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.tiler import Tiler
 
+_FLAT = "elements"  # the one loop; pins on the axes ask for tiles with a shape
+
 
 def elementwise_tiler(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> Tiler:
     """Flat, unless an operand is broadcast or strided, or the tile is a shape other than [1, n]."""
@@ -20,7 +22,9 @@ def elementwise_tiler(pattern: Pattern, hardware: Hardware, schedule: Schedule) 
         return Tiler(pattern, hardware, schedule)
     dense = dense_strides(tuple(pattern.loops[axis.loop] for axis in axes))
     if tuple(axis.stride for axis in axes) == dense and all(a.axes == axes for a in accesses):
-        return FlatTiler(pattern, hardware, schedule)
+        return (Tiler if schedule.mapping.loops - {_FLAT} else FlatTiler)(
+            pattern, hardware, schedule
+        )
     return Tiler(_with_long_rows(pattern), hardware, schedule)
 
 
@@ -63,7 +67,9 @@ class FlatTiler(Tiler):
 
         inputs, outputs = flat(pattern.inputs), flat(pattern.outputs)
         pattern = replace(pattern, loops=(elements,), inputs=inputs, outputs=outputs)
-        super().__init__(replace(pattern, output_loops=((), (0,))), hardware, schedule)
+        super().__init__(
+            replace(pattern, output_loops=((), (0,)), names=(_FLAT,)), hardware, schedule
+        )
         if pitch != row:
             self.padded_rows = {access.tensor.name: (row, pitch) for access in inputs + outputs}
 

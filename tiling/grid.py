@@ -10,6 +10,7 @@ import numpy as np
 
 from tilespad.accel.isa.dtypes import BYTES, Array, Shape
 from tilespad.tiling.allocation import Need, may_be_placed
+from tilespad.tiling.operands import followed
 from tilespad.tiling.tiler import Layout, Tiler
 
 
@@ -31,7 +32,10 @@ class Grid:
 
     def __init__(self, tiler: Tiler, extents: Sequence[Array]) -> None:
         self._tiler = tiler
-        self.extents = extents
+        self.extents = extents = followed(extents[: len(tiler.layers[0].loops)], tiler.derived)
+        extents[:] = [
+            np.broadcast_to(x, extents[0].shape) if np.isscalar(x) else x for x in extents
+        ]
         self.shape = np.broadcast_shapes(*(extent.shape for extent in extents))
         self.counts = [np.ceil(n / extent) for n, extent in zip(tiler.loops, extents, strict=True)]
 
@@ -44,7 +48,7 @@ class Grid:
         along = dict(zip(tiler.parallel, axes, strict=True))
         for loop, sizes in zip(tiler.reduced, zip(*chunks, strict=True), strict=True):
             along[loop] = np.array(sizes, float)[chosen]
-        return cls(tiler, [along[loop] for loop in range(len(tiler.loops))])
+        return cls(tiler, [along[loop] for loop in sorted(along)])
 
     @classmethod
     def of_tiles(cls, tiler: Tiler, tiles: Sequence[Shape]) -> "Grid":

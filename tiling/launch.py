@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from tilespad.accel.cost.arithmetic import pieces
 from tilespad.accel.isa.stages import CoreStage, Homes, HostStage, HostWork, Stage, in_turn
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Plan
@@ -57,6 +58,10 @@ def staging_work(plans: Sequence[Plan]) -> tuple[HostWork, HostWork]:
 def _host_work(plan: Plan, operand: Operand) -> HostWork:
     """A packed tile is copied run by run. One in place needs a descriptor, a gather one a row."""
     size_bytes = runs = tiles = 0
+    if operand.derived:
+        tiles = math.prod(plan.counts[loop] for loop in operand.turns_with(plan.loops))
+        size_bytes = round(operand.distinct_bytes(plan.loops, plan.choice.tile))
+        return HostWork(size_bytes, descriptors=tiles)
     for shape, count in operand.tile_shapes(plan.loops, plan.choice.tile):
         region = operand.region(shape)
         size_bytes += count * region.size_bytes
@@ -78,22 +83,39 @@ def _core_stage(plan: Plan, cores: Sequence[int], schedule: Schedule, homes: Hom
     for operand in streamed:
         row, pitch = plan.padded_rows.get(operand.name, (1, 1))
         elements[operand.name] = operand.access.tensor.size // row * pitch
+    spilled = [plan.operands[position] for position in plan.carried if plan.choice.spills]
+    elements |= {operand.name: operand.access.tensor.size for operand in spilled}
+    shares = plan.shares(len(cores))
     return CoreStage(
         reads=tuple(operand.name for operand in streamed if operand.role == "input"),
         writes=tuple(operand.name for operand in streamed if operand.role == "output"),
         homes={name: homes[name] for name in elements if name in homes},
-        cores=cores[: plan.jobs],
+        cores=cores[: len(shares)],
+        shares=shares,
         tensor_elements=elements,
-        buffers=tuple(buffer for buffers in plan.buffers for buffer in buffers),
+        buffers=tuple(dict.fromkeys(buffer for buffers in plan.buffers for buffer in buffers)),
         jobs=plan.jobs,
         commands=partial(Stream, Templates(plan)),
-        stored_elements=sum(
-            math.prod(plan.loops[loop] for loop in operand.loops)
-            for operand in plan.operands
-            if operand.role == "output"
-        ),
+        stored_elements=sum(plan.points(o.loops) for o in plan.operands if o.role == "output")
+        + sum(_spilled_elements(plan, operand) for operand in spilled),
         interfaces=frozenset(operand.interface for operand in plan.operands),
         jobs_in_flight=plan.choice.buffers if plan.steps == plan.jobs else 1,
         overlap=schedule.overlap,
         first_free=schedule.dealing == "first-free",
     )
+
+
+def _spilled_elements(plan: Plan, operand: Operand) -> int:
+    """Every turn of the outer reduced loops but the last stores all the sums."""
+    lengths = [dict[int, int]()]
+    if parts := plan.parts:
+        length = plan.loops[parts.reduced]
+        lengths = [
+            {parts.reduced: min(length, parts.size - n)} for n in range(0, parts.size, length)
+        ]
+    outer = [loop for loop in plan.outer if loop in plan.reduced]
+    turns = (
+        math.prod(pieces(own.get(n, plan.loops[n]), plan.choice.tile[n]) for n in outer)
+        for own in lengths
+    )
+    return sum(count - 1 for count in turns) * plan.points(operand.loops) // len(lengths)

@@ -26,12 +26,15 @@ def movement_tiler(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> 
     return (ShuffleTiler if is_shuffled else MovementTiler)(pattern, hardware, schedule)
 
 
-def through_lanes(copy: Pattern, axes: Sequence[Axis], lanes: int) -> Pattern | None:
-    """The copy with its input loaded along `axes`, which are in the order of memory.
+def through_lanes(copy: Pattern, lanes: int) -> Pattern | None:
+    """A plain copy with its input loaded as it lies in memory.
 
-    None if the DMA's runs fill a vector as they are, or would be no longer.
+    None for any other pattern, and if the DMA's runs fill a vector as they are, or would be no longer.
     """
+    if copy.body is not None or copy.inputs[0].gather:
+        return None
     (read,), run = copy.inputs, 1
+    axes = sorted((axis for axis in read.axes if axis.stride), key=lambda axis: -abs(axis.stride))
     for axis in reversed(read.axes):
         if axis.stride != run:
             break

@@ -2,21 +2,27 @@
 
 import itertools
 import math
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from operator import truediv
 from typing import Any, Literal
 
 import numpy as np
 
-from tilespad.accel.cost.arithmetic import smaller
+from tilespad.accel.cost.arithmetic import pieces, smaller
 from tilespad.accel.isa.commands import Region, View, dense_strides, round_up
 from tilespad.accel.isa.dtypes import BYTES, Array, Shape
 from tilespad.accel.spec.hardware import Role
 from tilespad.ops.language.patterns import Access, Axis, Window
+from tilespad.tiling.reuse import Level, visits
 
 Clip = tuple[int, int]  # how many of a window's positions lie before and after the tensor
+# The loops of a chain's earlier layers, in turn: each covers a tile's reach along an axis of the
+# next layer, or else its whole size.
+Derived = tuple[Axis | int, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,17 +36,36 @@ class Operand:
     interface: str = "dma"
     single: bool = False  # one buffer will do, however many the schedule asks for
     sram_role: Role = "vectors"  # its buffers lie in an SRAM that holds this
+    reuse: str = ""  # those with one label are held across loops together; others if that is cheap
+    layer: int = 0  # how many layers of a chain follow its own
+    derived: Derived = ()  # in an earlier layer: all of the chain's derived loops
+    shares: int | None = None  # the operand whose buffers it fills
 
     @property
     def name(self) -> str:
         """The tensor's name."""
         return self.access.tensor.name
 
+    @property
+    def label(self) -> str:
+        """What mappings call it. The names of an op's own temporaries stand in brackets."""
+        own = re.fullmatch(r"\((.*?)(?: of .*)?\)", self.name, re.DOTALL)
+        return own[1] if own else self.name
+
     @cached_property
     def loops(self) -> frozenset[int]:
         """The loops along which its tiles differ."""
         taps = {axis.window.tap_loop for axis in self.access.axes if axis.window}
         return frozenset(taps.union(axis.loop for axis in self.access.axes))
+
+    @property
+    def has_open_buffers(self) -> bool:
+        """Whether a mapping says how many it has."""
+        return self.role != "scratch" or bool(self.reuse)
+
+    def turns_with(self, loops: Shape) -> frozenset[int]:
+        """The loops over tiles, among all `loops`, that move it on to another tile."""
+        return leaders(self.loops, loops, self.derived) if self.derived else self.loops
 
     @cached_property
     def windows(self) -> tuple[Axis, ...]:
@@ -53,10 +78,7 @@ class Operand:
 
     def most_extents(self, tile: Sequence[Any]) -> list[Any]:
         """The shape of its largest tile. Here and below, `tile` may hold arrays of candidates."""
-        return [
-            smaller(span(axis, tile), axis.window.size) if axis.window else tile[axis.loop]
-            for axis in self.access.axes
-        ] or [1]
+        return [_most_extent(axis, tile) for axis in self.access.axes] or [1]
 
     def most_elements(self, tile: Sequence[Any]) -> Any:
         """The size of its largest tile, padding included."""
@@ -135,23 +157,28 @@ class Operand:
     def distinct_bytes(self, loops: Shape, tile: Sequence[Any]) -> Any:
         """What moving each of its tiles once comes to, halos included."""
         total, axes = BYTES[self.access.tensor.dtype], self.access.axes
+        if self.derived:  # roughly: as many average tiles, none of them clipped
+            own = loops[: -len(self.derived)]
+            counts = [pieces(size, extent) for size, extent in zip(own, tile, strict=False)]
+            average = followed(list(map(truediv, own, counts)), self.derived)
+            tiles = math.prod(counts[loop] for loop in self.turns_with(loops))
+            return total * tiles * math.prod(self.most_extents(average))
         for axis in axes:
             multiple = self.row_multiple if self.packed and axis is axes[-1] else 1
             total = total * _covered(axis, loops, tile, multiple)
         return total
 
-    def loads_per_tile(self, counts: Sequence[Any], nest: Sequence[int], buffers: Any) -> Any:
-        """How often a core loads each tile of an input, when the loops run in the order `nest`.
+    def has_halos(self, loops: Shape, tile: Sequence[Any]) -> Any:
+        """Whether its tiles overlap."""
+        if not self.windows and not self.derived:
+            return False
+        return self.distinct_bytes(loops, tile) > self.distinct_bytes(loops, loops) + 0.5
 
-        A loop that the input ignores repeats the tiles inside it, unless they all stay resident.
-        """
-        loads = inside = 1
-        for loop in reversed(nest) if self.role == "input" else ():
-            if loop in self.loops:
-                inside = inside * counts[loop]
-            else:
-                loads = loads * (1 + (counts[loop] - 1) * is_evicted(inside, buffers))
-        return loads
+    def loads_per_tile(self, counts: Sequence[Any], nest: Sequence[int], buffers: Any) -> Any:
+        """How often one core loads each tile of an input, when the loops run in the order `nest`."""
+        levels = [Level(n, counts[n], counts[n]) for n in nest] if self.role == "input" else []
+        again = visits(self.loops, levels, buffers)
+        return math.prod(level.count for level in again if level.loop not in self.loops)
 
     def pieces_along(self, axis: Axis, loops: Shape, tile: Shape) -> tuple[Array, Array]:
         """The first position in memory, and one past the last, by tile and by chunk of taps."""
@@ -166,9 +193,26 @@ class Operand:
         return low.clip(0, window.size), high.clip(0, window.size)
 
 
-def is_evicted(tiles: Any, buffers: Any) -> Any:
-    """Whether tiles that take turns are gone when their turn comes again."""
-    return tiles > buffers
+def followed(tile: Sequence[Any], derived: Derived) -> list[Any]:
+    """The last layer's extents, and after them the most that the derived loops cover."""
+    extents = list(tile)
+    for axis in derived:
+        extents.append(_most_extent(axis, extents) if isinstance(axis, Axis) else axis)
+    return extents
+
+
+def leaders(some: Iterable[int], loops: Shape, derived: Derived) -> frozenset[int]:
+    """The last layer's loops that these, of all `loops`, are or follow."""
+    found = set(some)
+    for loop, axis in zip(range(len(loops))[::-1], derived[::-1], strict=False):
+        if loop in found and isinstance(axis, Axis):
+            found |= {axis.loop, axis.window.tap_loop if axis.window else axis.loop}
+        found.discard(loop)
+    return frozenset(found)
+
+
+def _most_extent(axis: Axis, tile: Sequence[Any]) -> Any:
+    return smaller(span(axis, tile), axis.window.size) if axis.window else tile[axis.loop]
 
 
 def _covered(axis: Axis, loops: Shape, tile: Sequence[Any], multiple: int) -> Any:

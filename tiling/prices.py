@@ -4,7 +4,6 @@ Kernels and transfers are priced by the machine's own functions. What is added h
 core overlaps them, and that just ranks: the mapper simulates the best few.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,19 +13,25 @@ import numpy as np
 from tilespad._support import limits
 from tilespad.accel.cost.arithmetic import larger, smaller
 from tilespad.accel.cost.host import serial_cycles
-from tilespad.accel.cost.kernels import kernel_cycles
+from tilespad.accel.cost.kernels import kernel_cost
 from tilespad.accel.cost.least import LeastCost, dma_cost
-from tilespad.accel.isa.commands import round_up
-from tilespad.accel.isa.dtypes import BYTES, Array, Shape
+from tilespad.accel.cost.vector import KernelCost
+from tilespad.accel.counters.energy import energy_pj
+from tilespad.accel.counters.meters import Tally
+from tilespad.accel.isa.commands import VectorKernel, round_up
+from tilespad.accel.isa.dtypes import BYTES, Array
 from tilespad.accel.isa.stages import HostWork
-from tilespad.accel.spec.memories import OnChip, reaching
-from tilespad.tiling.grid import Grid
+from tilespad.accel.spec.memories import OnChip, own_memories, reaching
+from tilespad.tiling.demands import Demands
 from tilespad.tiling.launch import is_copied
-from tilespad.tiling.operands import is_evicted
-from tilespad.tiling.plan import Step, steps_in
-from tilespad.tiling.tiler import Tiler
+from tilespad.tiling.operands import followed
+from tilespad.tiling.plan import Step
+from tilespad.tiling.reuse import turns_of
 
-_CYCLES_PER_STEP = 0.5  # settles ties for the quicker simulation
+_SHARE_STEPS = 16
+# These settle ties for the quicker simulation.
+_CYCLES_PER_STEP = 0.5
+_SHARE_PER_DOUBLING, _FEW_STEPS = 0.002, 64
 
 
 class Source(NamedTuple):
@@ -35,53 +40,55 @@ class Source(NamedTuple):
     memory: OnChip | None = None
     share: float = 0
 
+    @classmethod
+    def of(cls, memory: OnChip, share: float) -> "Source":
+        """With the share rounded down to a few steps, so that prices recur."""
+        return cls(memory, min(1, share * _SHARE_STEPS // 1 / _SHARE_STEPS))
+
+
+class Weights(NamedTuple):
+    """What things cost, in cycles of the op's own."""
+
+    host_cycle: float
+    dram_cycle: float
+    on_chip_pj: float = 0
+
 
 class Estimate(NamedTuple):
-    """Arrays by loop order, buffer count, core count and tile."""
+    """An entry for each mapping."""
 
     cycles: Array
-    dram_bytes: Array
+    dram_cycles: Array
     shared_cycles: Array  # of the shared SRAMs' bandwidth
+    moving_pj: Array  # in the SRAMs, for transfers
 
 
 class _Transfers(NamedTuple):
-    """Those of one operand on the busiest core."""
+    """Those of one operand in one direction, on the busiest core."""
 
     count: Any
+    buffers: Any
     one: LeastCost  # of an average tile
     dram_bytes: Any  # for each, on all cores together
     shared_cycles: Any
     cycles: Any  # of one, among those of the other cores
-
-
-class _Kernels(NamedTuple):
-    """One unit's cycles."""
-
-    first_job: Any
-    average_job: Any
-    step: Any
+    pj: Any
 
 
 class Prices:
-    """For a row of tiles that share a layout: either all cut a reduced loop, or none does."""
+    """Of the mappings in `demands`."""
 
-    def __init__(self, tiler: Tiler, grid: Grid, buffers: Shape, cores: Shape) -> None:
-        self.grid = grid
-        self.layout = tiler.layout(grid.tile(0))
-        self.jobs = grid.product(grid.counts, tiler.parallel) * np.ones(grid.shape)
-        self._tiler = tiler
-        self._buffers = np.array(buffers)[:, None, None]
-        self._cores = np.minimum(np.array(cores)[:, None], self.jobs)
-        self._own_jobs = np.ceil(self.jobs / self._cores)  # of the busiest core
-        self._steps = list(steps_in(self.layout[1], grid.counts))
-        self.steps = self.jobs * sum(turns for _, turns in self._steps)
-        self._counts: dict[tuple[int, Shape], Any] = {}
-        self._costs: dict[tuple[int, OnChip | None], LeastCost] = {}
+    def __init__(self, demands: Demands) -> None:
+        self.demands = demands
+        self._tiler, self._grid = demands.tiler, demands.grid
+        self._hardware = demands.tiler.hardware
+        self._moves: dict[int, Array] = {}
+        self._costs: dict[tuple[int, OnChip | None, bool], LeastCost] = {}
 
     @cached_property
-    def host_cycles(self) -> Any:
+    def host_cycles(self) -> Array:
         """Staging: a descriptor for each tile or gathered row, or a copy of each run."""
-        tiler, grid, work = self._tiler, self.grid, HostWork()
+        tiler, grid, work = self._tiler, self._grid, HostWork()
         for operand in tiler.streamed:
             if is_copied(operand) or operand.access.gather:
                 size = operand.distinct_bytes(tiler.loops, grid.extents)
@@ -89,210 +96,228 @@ class Prices:
                 copy, rows = HostWork(size, size, size, runs), HostWork(descriptors=runs)
                 work = work.plus(rows if operand.access.gather else copy)
             elif not operand.access.tensor.constant:
-                work = work.plus(HostWork(descriptors=grid.product(grid.counts, operand.loops)))
-        alone, host = serial_cycles(work, tiler.hardware), tiler.hardware.host
-        copying = 2 * work.copied_bytes / tiler.hardware.dram_bytes_per_cycle
-        return larger(smaller(alone, alone / host.threads + host.block_cycles), copying)
+                tiles = grid.product(grid.counts, operand.turns_with(tiler.loops))
+                work = work.plus(HostWork(descriptors=tiles))
+        alone, host = serial_cycles(work, self._hardware), self._hardware.host
+        copying = 2 * work.copied_bytes / self._hardware.dram_bytes_per_cycle
+        shared_out = smaller(alone, alone / host.threads + host.block_cycles)
+        return self.demands.of_tiles(larger(shared_out, copying))
 
-    def buffer_bytes(self, tiler: Tiler, buffers: Any) -> Array:
-        """What each tile's buffers take up in a core."""
-        needs = self.grid.needs(tiler, self.layout, buffers)
-        return np.asarray(sum(n.size_bytes * n.copies for n in needs) + np.zeros(self.grid.shape))
-
-    def costs(self, found: Estimate, host_weight: float, dram_weight: float) -> Array:
+    def costs(self, found: Estimate, weights: Weights) -> Array:
         """One number for each mapping, in cycles. Those too long to simulate come last."""
-        dram_cycles = found.dram_bytes / self._tiler.hardware.dram_bytes_per_cycle
-        cost = found.cycles + dram_weight * dram_cycles + host_weight * self.host_cycles
-        cost += _CYCLES_PER_STEP * self.steps
-        return np.asarray(cost * np.where(self.steps > limits.STEPS_PER_OP, 1e6, 1))
+        steps = self.demands.steps
+        cost = found.cycles + weights.dram_cycle * found.dram_cycles + _CYCLES_PER_STEP * steps
+        cost += weights.host_cycle * self.host_cycles
+        if weights.on_chip_pj:
+            host_pj = self.host_cycles * self._hardware.energy.host_pj_per_cycle
+            cost += weights.on_chip_pj * (found.moving_pj + self._kernels_pj + host_pj)
+        return np.asarray(cost * self._for_steps)
 
-    def estimate(self, tiler: Tiler, sources: Sequence[Source]) -> Estimate:
-        """`tiler` says which operands are used in place."""
-        shape = np.broadcast_shapes(self._buffers.shape, self._cores.shape)
-        columns = zip(
-            *(self._estimate(tiler, sources, order) for order in tiler.orders()), strict=True
-        )
-        return Estimate(*(np.stack([np.broadcast_to(x, shape) for x in xs]) for xs in columns))
+    @cached_property
+    def _for_steps(self) -> Array:
+        steps = self.demands.steps
+        doublings = np.log2(np.maximum(1, steps / _FEW_STEPS))
+        return np.where(steps > limits.STEPS_PER_OP, 1e6, 1 + _SHARE_PER_DOUBLING * doublings)
 
-    def _estimate(self, tiler: Tiler, sources: Sequence[Source], order: Shape) -> tuple[Any, ...]:
-        hardware, buffers, cores, jobs = tiler.hardware, self._buffers, self._cores, self._own_jobs
-        moved = {
-            position: self._transfers(position, source, order)
-            for position, source in enumerate(sources)
-            if position not in tiler.in_place and self._users(position)
-        }
-        loads = [moved[n] for n in moved if tiler.streamed[n].role == "input"]
-        stores = [moved[n] for n in moved if tiler.streamed[n].role == "output"]
-        is_serial = (buffers == 1) | (not tiler.schedule.overlap and bool(loads and stores))
-
-        units = [unit.first_job + (jobs - 1) * unit.average_job for unit in self._kernels]
-        last_step = sum(unit.step for unit in self._kernels)
-        # One unit works beside the other, except on the first job or the last.
-        beside = sum(u.first_job for u in self._kernels) - larger(
-            0, *(u.first_job for u in self._kernels)
-        )
-        kernels = np.where(buffers == 1, sum(units), larger(0, *units) + beside)
+    def estimate(self, sources: Sequence[Source], in_place: frozenset[int]) -> Estimate:
+        """`sources` has an entry for each input and output."""
+        hardware, demands, overlap = self._hardware, self.demands, self._tiler.schedule.overlap
+        loads, stores = self._all_transfers(sources, in_place)
+        moved, tiles, kernels = loads + stores, demands.own_tiles, self.kernel_cycles
+        is_serial = (demands.buffers == 1) | (not overlap and bool(loads and stores))
+        last_step = sum(full for _, full, _ in self._steps)
         (head, reading), (tail, writing) = _first_and_rest(loads), _first_and_rest(stores)
 
         # A load hides behind the kernels that run before its turn; rare ones queue behind the rest.
         turns = larger(1, *(load.count for load in loads))
-        hidden = np.where(is_serial, 0, (buffers - 1) * kernels / turns)
+        depth = smaller(demands.buffers, larger(1, *(load.buffers for load in loads)))
+        ahead_cycles = np.where(is_serial, 0, (depth - 1) * kernels / turns)
         wait = larger(0, *(load.one.latency_cycles - load.one.channel_cycles for load in loads))
-        stalls = (turns - 1) * wait * is_serial
-        for load in loads:
+        is_lone = [is_serial | (load.buffers == 1) for load in loads]
+        pairs = list(zip(loads, is_lone, strict=True))
+        stalls = wait * larger(0, *((load.count - 1) * lone for load, lone in pairs))
+        for load, lone in pairs:
+            hidden = ahead_cycles * ~lone
             ahead = sum(
                 other.cycles * (other.count > load.count if later else other.count >= load.count)
                 for later, other in _others(loads, load)
             )
             exposed = larger(0, ahead + load.cycles - hidden) - larger(0, ahead - hidden)
-            stalls = stalls + (load.count - 1) * exposed
-        # A lone output buffer drains while the next loads arrive, or before them.
-        behind = (head if tiler.schedule.overlap else 0) if self._kernels else 0
-        stalls = stalls + is_serial * (jobs - 1) * larger(0, tail - behind)
+            stalls = stalls + larger(0, load.count - 1) * exposed
+        # A lone output buffer drains while the next loads arrive, or its sums grow.
+        behind = (head * is_serial if overlap else 0) if self._steps else 0
+        behind = behind + (kernels / tiles - last_step) * overlap * self._has_own_sums
+        for store in stores[:1]:
+            drains = is_serial | (store.buffers == 1)
+            count = larger(*(one.count for one in stores))
+            stalls = stalls + drains * (count - 1) * larger(0, tail - behind)
 
-        scale = self.jobs / (jobs * cores)  # some cores have one job fewer
-        dram_bytes = scale * sum(one.count * one.dram_bytes for one in moved.values())
-        shared_cycles = scale * sum(one.count * one.shared_cycles for one in moved.values())
-        memory_cycles = larger(dram_bytes / hardware.dram_bytes_per_cycle, shared_cycles)
+        scale = demands.tiles / (tiles * demands.cores)  # some cores have fewer
+        dram_cycles = (
+            scale * sum(t.count * t.dram_bytes for t in moved) / hardware.dram_bytes_per_cycle
+        )
+        shared_cycles = scale * sum(one.count * one.shared_cycles for one in moved)
+        memory_cycles = larger(dram_cycles, shared_cycles)
         one_port = reading + writing if hardware.dma.port == "shared" else 0
-        queue = sum(one.count * one.one.queue_cycles for one in moved.values())
+        queue = sum(one.count * one.one.queue_cycles for one in moved)
         # A buffer is held from the start of its transfer to the end of its kernels.
         held = [
-            (one.count - 1) * (one.one.latency_cycles + kernels / one.count) / buffers
-            for one in moved.values()
+            (t.count - 1) * (t.one.latency_cycles + kernels / larger(1, t.count)) / t.buffers
+            for t in (moved if not self._steps else loads)
         ]
-        if not self._kernels:  # a copy's one buffer is held for both transfers
-            held = [sum(held)]
+        held += [(t.count - 1) * (t.one.latency_cycles + last_step) / t.buffers for t in stores]
+        if not self._steps:  # a copy's one buffer is held for both transfers
+            held = [sum(held[: len(moved)])]
         cycles = larger(
             head + kernels + stalls + tail,
             head + larger(reading, writing, one_port, *held) + last_step + tail,
-            (memory_cycles + kernels) * (buffers == 1),  # the memories idle during every kernel
+            (memory_cycles + kernels) * (demands.buffers == 1),  # they idle during every kernel
             larger(memory_cycles, queue) + wait + last_step * np.where(is_serial, 1, 0.5),
         )
-        return cycles, dram_bytes, shared_cycles
+        moving_pj = scale * demands.cores * sum(one.count * one.pj for one in moved)
+        return Estimate(cycles, dram_cycles, shared_cycles, moving_pj)
 
-    def _transfers(self, position: int, source: Source, order: Shape) -> _Transfers:
-        tiler, (memory, share) = self._tiler, source
+    def _all_transfers(
+        self, sources: Sequence[Source], in_place: frozenset[int]
+    ) -> tuple[list[_Transfers], list[_Transfers]]:
+        demands, found = self.demands, (list[_Transfers](), list[_Transfers]())
+        for position, source in enumerate(sources):
+            if position not in in_place and position in demands.uses.levels:
+                if position not in self._moves:
+                    self._moves[position] = demands.moves(position)
+                writing = demands.operands[position].role == "output"
+                found[writing].append(
+                    self._transfers(position, source, self._moves[position], writing)
+                )
+        for position, count in demands.spills.items():
+            source = sources[position] if position < len(sources) else Source()
+            for writing in () if position in in_place else (False, True):
+                found[writing].append(self._transfers(position, source, count, writing))
+        return found
+
+    def _transfers(self, position: int, source: Source, count: Any, writing: bool) -> _Transfers:
+        demands, (memory, share) = self.demands, source
         one, dram_bytes, shared_cycles = LeastCost(), 0, 0
+        pj_per_byte = self._memory_of(position).pj_per_byte
         if share < 1:
-            far = self._cost(position, None)
+            far = self._cost(position, None, writing)
             one = LeastCost(*((1 - share) * part for part in far)) if share else far
-            dram_bytes = one.dram_bytes * self._cores
+            dram_bytes = one.dram_bytes * demands.cores
         if memory and share:
-            near = self._cost(position, memory)
+            near = self._cost(position, memory, writing)
             one = LeastCost(*(a + share * b for a, b in zip(one, near, strict=True)))
+            pj_per_byte += share * memory.pj_per_byte
             if memory.shared:
-                feeds = memory.multicast and share == 1 and tiler.schedule.dealing == "blocks"
-                readers = self._cores / (self._fed(position, order) if feeds else 1)
+                feeds = memory.multicast and share == 1 and self._tiler.schedule.dealing == "blocks"
+                readers = demands.cores / (demands.readers_abreast(position) if feeds else 1)
                 shared_cycles = share * near.dram_bytes / memory.bytes_per_cycle * readers
-        dram_cycles = dram_bytes / tiler.hardware.dram_bytes_per_cycle
+        dram_cycles = dram_bytes / self._hardware.dram_bytes_per_cycle
         cycles = larger(one.channel_cycles, one.queue_cycles, dram_cycles, shared_cycles)
-        if (position, order) not in self._counts:
-            self._counts[position, order] = self._count(position, order)
-        return _Transfers(self._counts[position, order], one, dram_bytes, shared_cycles, cycles)
+        buffers = demands.copies[position if demands.copies[position].any() else 0]
+        pj = one.dram_bytes * pj_per_byte
+        return _Transfers(count, buffers, one, dram_bytes, shared_cycles, cycles, pj)
 
-    def _users(self, position: int) -> int:
-        """How many of a job's steps, or loops of steps, name the operand."""
-        steps = (step.last or step for step, _ in self._steps)  # only the last stores a cut sum
-        return sum(position in step.reads + step.writes for step in steps)
-
-    def _count(self, position: int, order: Shape) -> Any:
-        """How many of the operand's tiles the busiest core moves."""
-        tiler, grid, operand = self._tiler, self.grid, self._tiler.streamed[position]
-        # The loops as that core sees them: its jobs fill the innermost first.
-        counts, left = list(grid.counts), self._own_jobs
-        nest = [loop for loop in order + tiler.reduced if tiler.loops[loop] > 1]
-        for loop in (loop for loop in reversed(order) if loop in nest):
-            own = np.minimum(np.maximum(left, 1), counts[loop])
-            counts[loop], left = np.ceil(own) if loop in operand.loops else own, left / counts[loop]
-        in_job = grid.product(counts, operand.loops.intersection(tiler.reduced))
-        count = grid.product(counts, operand.loops) * operand.loads_per_tile(
-            counts, nest, self._buffers
-        )
-        count = np.minimum(count, self._own_jobs * in_job)
-        if operand.role == "input" and (passes := self._users(position)) > 1:
-            return np.where(
-                is_evicted(in_job, self._buffers), self._own_jobs * in_job * passes, count
-            )
-        return count
-
-    def _fed(self, position: int, order: Shape) -> Any:
-        """How many cores load the same tile together: those apart only along loops it ignores."""
-        loops, counts = self._tiler.streamed[position].loops, self.grid.counts
-        if loops.issuperset(n for n in order if self._tiler.loops[n] > 1):
-            return 1
-        fed: Any = 1
-        left, is_even = self._cores, self._own_jobs * self._cores == self.jobs
-        for loop in (loop for loop in order if self._tiler.loops[loop] > 1):
-            ways = np.minimum(counts[loop], left)
-            ratio = np.maximum(counts[loop], left) / ways
-            is_even = is_even & (ratio == np.floor(ratio))
-            fed, left = fed * (1 if loop in loops else np.where(is_even, ways, 1)), left / ways
-        return np.where(self.grid.product(counts, loops.intersection(order)) == 1, self._cores, fed)
-
-    def _cost(self, position: int, memory: OnChip | None) -> LeastCost:
+    def _cost(self, position: int, memory: OnChip | None, writing: bool) -> LeastCost:
         """One transfer of the operand's average tile."""
-        if (position, memory) not in self._costs:
-            tiler, tile = self._tiler, self.grid.extents
-            operand = tiler.streamed[position]
-            width = BYTES[operand.access.tensor.dtype]
-            average_bytes = operand.distinct_bytes(tiler.loops, tile) / self.grid.product(
-                self.grid.counts, operand.loops
-            )
+        if (key := (position, memory, writing)) not in self._costs:
+            tiler, grid, operand = self._tiler, self._grid, self.demands.operands[position]
+            width, tiles = BYTES[operand.access.tensor.dtype], operand.turns_with(tiler.loops)
+            average_bytes = operand.distinct_bytes(tiler.loops, grid.extents)
+            average_bytes = average_bytes / grid.product(grid.counts, tiles)
             run_bytes, aligned_bytes = np.ceil(average_bytes), None
             if not operand.packed:
-                length, stride = operand.runs(tile)
+                length, stride = operand.runs(grid.extents)
                 aligned_bytes = width * np.gcd(*(np.asarray(n, np.int64) for n in (length, stride)))
                 run_bytes = np.minimum(width * length, run_bytes)
             run_bytes = np.maximum(run_bytes, 1)
-            self._costs[position, memory] = dma_cost(
+            cost = dma_cost(
                 np.maximum(average_bytes / run_bytes, 1),
                 run_bytes,
-                reaching(tiler.hardware, memory) if memory else tiler.hardware,
-                writing=operand.role == "output",
+                reaching(self._hardware, memory) if memory else self._hardware,
+                writing=writing,
                 aligned_bytes=aligned_bytes,
             )
-        return self._costs[position, memory]
+            self._costs[key] = LeastCost(*map(self.demands.of_tiles, cost))
+        return self._costs[key]
 
     @cached_property
-    def _kernels(self) -> list[_Kernels]:
-        tiler, grid = self._tiler, self.grid
-        units: defaultdict[str, _Kernels] = defaultdict(lambda: _Kernels(0, 0, 0))
-        for step, turns in self._steps:
+    def kernel_cycles(self) -> Array:
+        """Until the busiest core's last kernel ends, if it never waited for a transfer."""
+        demands, units = self.demands, dict[str, Any]()
+        for unit, _, cycles in self._steps:
+            units[unit] = units.get(unit, 0) + cycles
+        total, longest = sum(units.values()) * demands.ones, larger(0, *units.values())
+        if len(units) < 2 or self._tiler.feeds:  # a chain's layers wait for each other
+            return np.asarray(total)
+        # One unit works beside the other, except on the first tile or the last.
+        has_spare_sums = demands.copies[demands.uses.steps[0][0].writes[0]] > 1
+        return np.where(has_spare_sums, longest + (total - longest) / demands.own_tiles, total)
+
+    @cached_property
+    def _has_own_sums(self) -> bool:
+        """Whether only a tile's last kernel writes to its output's buffer."""
+        return self.demands.operands[self.demands.uses.steps[0][0].writes[0]].role == "scratch"
+
+    @cached_property
+    def _steps(self) -> list[tuple[str, Array, Array]]:
+        """Each kernel's unit, its cycles on a full tile, and its cycles in all."""
+        tiler, grid, demands = self._tiler, self._grid, self.demands
+        own, found = grid.extents[: len(tiler.layers[0].loops)], []
+        for step, levels in demands.uses.steps:
             if step.kernel is None:
                 continue
-            unit, full = self._cycles(step, grid.extents)
-            first_job = average_job = turns * full
-            for loop, (size, count) in enumerate(zip(tiler.loops, grid.counts, strict=True)):
-                ragged = size - (count - 1) * grid.extents[loop]
-                if (ragged != grid.extents[loop]).any():
-                    extents = [*grid.extents[:loop], ragged, *grid.extents[loop + 1 :]]
-                    share = (count - 1 + self._cycles(step, extents)[1] / full) / count
-                    average_job = average_job * share
-                    first_job = first_job * (share if loop in tiler.reduced else 1)
-            mine = (first_job, average_job, full)
-            units[unit] = _Kernels(*(a + b for a, b in zip(units[unit], mine, strict=True)))
-        return list(units.values())
+            unit, cost = self._kernel_cost(step, grid.extents)
+            shares: list[Any] = [1, 1]  # that ragged tiles leave, along parallel and reduced loops
+            for loop, (size, count, extent) in enumerate(
+                zip(tiler.loops, grid.counts, own, strict=False)
+            ):
+                if ((ragged := size - (count - 1) * extent) != extent).any():
+                    extents = followed([*own[:loop], ragged, *own[loop + 1 :]], tiler.derived)
+                    ratio = self._kernel_cost(step, extents)[1].cycles / cost.cycles
+                    shares[loop in tiler.reduced] = (
+                        shares[loop in tiler.reduced] * (count - 1 + ratio) / count
+                    )
+            full, across, along = map(demands.of_tiles, (cost.cycles, *shares))
+            # The busiest core starts with a full tile.
+            across = np.where(demands.cores > 1, across + (1 - across) / demands.own_tiles, across)
+            found.append((unit, full, turns_of(levels) * full * across * along))
+        return found
 
-    def _cycles(self, step: Step, extents: Sequence[Any]) -> tuple[str, Any]:
-        tiler = self._tiler
-        kernel, sizes = step.kernel_on(self.layout[0], tiler.loops), list(extents)
+    @cached_property
+    def _kernels_pj(self) -> Array:
+        demands, total = self.demands, 0
+        steps = [step for step, _ in demands.uses.steps if step.kernel]
+        for step, (_, full, cycles) in zip(steps, self._steps, strict=True):
+            cost, tally = self._kernel_cost(step, self._grid.extents)[1], Tally()
+            tally.operations.update(cost.operations)
+            moved = zip(step.reads + step.writes, cost.read_bytes + cost.written_bytes, strict=True)
+            for position, size_bytes in moved:
+                name = self._memory_of(position).name
+                tally.read_bytes[name] = tally.read_bytes[name] + size_bytes
+            once = sum(energy_pj(tally, self._hardware).values())
+            total = total + demands.of_tiles(once) * cycles / full
+        return np.asarray(total * demands.tiles / demands.own_tiles)
+
+    def _memory_of(self, position: int) -> OnChip:
+        role, own = self.demands.operands[position].sram_role, own_memories(self._hardware)
+        return next((memory for memory in own if role in memory.holds), own[0])
+
+    def _kernel_cost(self, step: Step, extents: Sequence[Any]) -> tuple[str, KernelCost]:
+        kernel = step.kernel_on(self.demands.operands, self._tiler.loops)
+        sizes = list(extents[slice(*step.layer)])
         assert kernel
-        if tiler.pads_rows:
-            sizes[tiler.lane_loop] = round_up(sizes[tiler.lane_loop], tiler.alignment)
-        return kernel.unit, kernel_cycles(kernel, tiler.hardware, sizes)
+        if isinstance(kernel, VectorKernel):
+            sizes[kernel.lane_loop] = round_up(sizes[kernel.lane_loop], step.row_multiple)
+        return kernel.unit, kernel_cost(kernel, self._hardware, sizes)
 
 
 def _first_and_rest(transfers: Sequence[_Transfers]) -> tuple[Any, Any]:
     """The time until one tile of each is done, and the time of all the others."""
-    wait = larger(
-        0,
-        *(
-            t.one.latency_cycles - larger(t.one.channel_cycles, t.one.queue_cycles)
-            for t in transfers
-        ),
+    waits = (
+        t.one.latency_cycles - larger(t.one.channel_cycles, t.one.queue_cycles) for t in transfers
     )
-    return wait + sum(t.cycles for t in transfers), sum((t.count - 1) * t.cycles for t in transfers)
+    first = larger(0, *waits) + sum(t.cycles * (t.count > 0) for t in transfers)
+    return first, sum(larger(0, t.count - 1) * t.cycles for t in transfers)
 
 
 def _others(loads: Sequence[_Transfers], load: _Transfers) -> Iterator[tuple[bool, _Transfers]]:

@@ -24,6 +24,10 @@ class ReductionTiler(Tiler):
         is_cut = any(tile[loop] < self.loops[loop] for loop in self.reduced)
         return self.chunked_layout if is_cut else self.whole_layout
 
+    def reuse(self, position: int) -> str:
+        """A long row's chunks can stay for the next pass."""
+        return "" if position else "inputs"
+
     @cached_property
     def chunked_layout(self) -> Layout:
         """A loop over the row for each group of reductions, then the outputs."""
@@ -35,9 +39,10 @@ class ReductionTiler(Tiler):
             positions = range(len(operands), len(operands) + len(group))
             for index in group:
                 op, dtype, _, _ = program.instructions[index]
-                operands.append(self.scratch(op, dtype, self.parallel))
+                running = self.scratch(f"{op} {len(operands)}", dtype, self.parallel)
+                operands.append(replace(running, reuse="sums"))
             first = program.part(group, held)
-            later = self.vector_step(_accumulating(first, positions), positions)
+            later = self.vector_step(accumulating(first, positions), positions)
             body.append(
                 Loop(self.reduced, (replace(later, first=self.vector_step(first, positions)),))
             )
@@ -78,7 +83,7 @@ class ReductionTiler(Tiler):
         return self.pattern.output_loops if by_output else each_loop(range(len(self.loops)))
 
 
-def _accumulating(program: Program, positions: Sequence[int]) -> Program:
+def accumulating(program: Program, positions: Sequence[int]) -> Program:
     """The program with each result joined to the running one at its position."""
     instructions = list(program.instructions)
     outputs = []

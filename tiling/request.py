@@ -19,12 +19,12 @@ def scheduled(tiler: Tiler) -> Choice:
     wanted, buffers = tiler.schedule.tile, tiler.default_buffers
     if isinstance(wanted, str):
         return fitted(tiler, buffers)
-    _check_roles(tiler)
+    check_roles(tiler)
     tile = _sized(tiler, wanted) if isinstance(wanted, int) else _shaped(tiler, wanted)
     if not tiler.fits(tile, buffers):
         raise TilespadError(
             f"schedule.tile = {wanted if isinstance(wanted, int) else list(wanted)} does not "
-            f"fit: it {_needs(tiler, tile, buffers)}. The largest that fits is "
+            f"fit: it {needs_text(tiler, tile, buffers)}. The largest that fits is "
             f"{_largest_request(tiler, buffers)}"
         )
     return tiler.ordered(tile, buffers)
@@ -32,13 +32,13 @@ def scheduled(tiler: Tiler) -> Choice:
 
 def fitted(tiler: Tiler, buffers: int) -> Choice:
     """The choice for "fit"."""
-    _check_roles(tiler)
+    check_roles(tiler)
     choice = tiler.fit(buffers)
     if choice is None:
         fewer = "use fewer schedule.buffers or " if buffers > 1 else ""
         tile = min(_least_tiles(tiler), key=lambda tile: _lacking_bytes(tiler, tile, buffers))
         raise TilespadError(
-            f"no tile fits: even the smallest {_needs(tiler, tile, buffers)}; "
+            f"no tile fits: even the smallest {needs_text(tiler, tile, buffers)}; "
             f"{fewer}raise {_size_keys(tiler, tile, buffers)}"
         )
     return choice
@@ -61,7 +61,9 @@ def _sized(tiler: Tiler, elements: int) -> Shape:
     if elements % tiler.alignment:
         if elements >= max(operand.access.tensor.size for operand in tiler.streamed):
             return tiler.loops
-        raise TilespadError(f"schedule.tile = {elements} {_unaligned(elements, tiler.alignment)}")
+        raise TilespadError(
+            f"schedule.tile = {elements} {unaligned_text(elements, tiler.alignment)}"
+        )
     tile = tiler.tile_of_size(elements)
     if tile is None:
         least = round_up(tiler.elements(tiler.smallest()), tiler.alignment)
@@ -92,7 +94,7 @@ def _shaped(tiler: Tiler, shape: Shape) -> Shape:
     row = tile[tiler.lane_loop]
     if tiler.pads_rows and row % tiler.alignment and row < sizes[tiler.lane_loop]:
         raise TilespadError(
-            f"schedule.tile = {list(shape)}: {row} {_unaligned(row, tiler.alignment)}"
+            f"schedule.tile = {list(shape)}: {row} {unaligned_text(row, tiler.alignment)}"
         )
     is_complete = len(shape) > len(tiler.pattern.output_loops)
     return tuple(tile) if is_complete else tiler.completed(tuple(tile))
@@ -130,7 +132,8 @@ def _lacking_bytes(tiler: Tiler, tile: Sequence[int], buffers: int) -> float:
     return sum(sizes) if place(wanted, raised) else math.inf
 
 
-def _check_roles(tiler: Tiler) -> None:
+def check_roles(tiler: Tiler) -> None:
+    """Refuse an op that needs a role which no SRAM holds."""
     lacking = {*ROLES}.difference(*(room.holds for room in tiler.rooms))
     needs_bytes = {
         role: min(
@@ -149,8 +152,9 @@ def _check_roles(tiler: Tiler) -> None:
         )
 
 
-def _needs(tiler: Tiler, tile: Sequence[int], buffers: int) -> str:
-    rooms, sizes = shortage(tiler.buffer_sizes(tile, buffers), tiler.rooms)
+def needs_text(tiler: Tiler, tile: Sequence[int], buffers: int, copies: Shape = ()) -> str:
+    """What buffers that do not fit come to, beside what a core has."""
+    rooms, sizes = shortage(tiler.buffer_sizes(tile, buffers, copies), tiler.rooms)
     scratchpad = tiler.hardware.scratchpad
     has = f"a core has {scratchpad.count} x {scratchpad.bytes} bytes of scratchpad"
     if not tiler.hardware.scratchpad_names:
@@ -167,7 +171,8 @@ def _size_keys(tiler: Tiler, tile: Sequence[int], buffers: int) -> str:
     return " or ".join(f"hardware.sram.{room.memory}.bytes" for room in rooms)
 
 
-def _unaligned(size: int, alignment: int) -> str:
+def unaligned_text(size: int, alignment: int) -> str:
+    """What is wrong with such a size, and the nearest that would do."""
     above = round_up(size, alignment)
     nearest = " or ".join(str(n) for n in (above - alignment, above) if n)
     return f"is not aligned to a multiple of {alignment} elements; use {nearest}"

@@ -8,13 +8,17 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    SerializerFunctionWrapHandler,
     TypeAdapter,
+    model_serializer,
     model_validator,
 )
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, quoted, unknown
 from tilespad._support.schema import Count, Keyword, Table, checked, lowered, lowered_keys
+from tilespad._support.sweeps import OBJECTIVES
+from tilespad.tiling.pins import Pins
 
 Interface = Annotated[Literal["dma", "acp", "cache"], Keyword]
 _INTERFACES = ("dma", "acp", "cache")
@@ -48,6 +52,12 @@ def _or_auto(kind: Any) -> PlainValidator:
     return PlainValidator(
         lambda value: AUTO if lowered(value) == AUTO else adapter.validate_python(value)
     )
+
+
+def _objective(value: Any) -> str:
+    if (name := lowered(str(value)).replace("_", "-")) not in OBJECTIVES:
+        raise ValueError(unknown("objective", value, OBJECTIVES))
+    return str(name)
 
 
 def _one_for_all(value: Any) -> Any:
@@ -85,6 +95,13 @@ class Schedule(Table):
     staging: Annotated[Literal["copy", "in-place", "auto"], Keyword] = "copy"
     fuse: Annotated[bool | str, _or_auto(bool)] = False
     dealing: Annotated[Literal["blocks", "first-free"], Keyword] = "blocks"
+    objective: Annotated[str, BeforeValidator(_objective)] = "cycles"
+    mapping: Pins = Field(default_factory=Pins)
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unused = {"objective": self.objective == "cycles", "mapping": not self.mapping}
+        return {key: value for key, value in dump(self).items() if not unused.get(key)}
 
     @model_validator(mode="before")
     @classmethod
@@ -102,7 +119,7 @@ class Schedule(Table):
         return dict.fromkeys(_PLANNERS_KEYS, AUTO) | given if is_graph else given
 
     @model_validator(mode="after")
-    def _graphs_use_the_dma(self) -> Self:
+    def _keys_suit_the_plan(self) -> Self:
         interface = self.interface
         used = {interface.inputs, interface.outputs, *interface.tensors.values()} - {"dma"}
         if self.plan == "graph" and used:
@@ -110,7 +127,17 @@ class Schedule(Table):
                 f'interface "{min(used)}" goes through the L2, whose contents are known only when '
                 'ops run in turn; set schedule.plan = "ops", or use "dma"'
             )
+        if self.plan == "ops" and self.objective != "cycles":
+            raise ValueError(
+                'objective steers the planner of a whole graph; set schedule.plan = "graph", or '
+                "remove it"
+            )
         return self
+
+    @property
+    def unpinned(self) -> "Schedule":
+        """Without its mapping."""
+        return self.model_copy(update={"mapping": Pins()}) if self.mapping else self
 
     @property
     def given_buffers(self) -> int | None:
@@ -121,8 +148,11 @@ class Schedule(Table):
         """With an op's own keys laid over it. Tensors' names keep their case."""
         table = self.model_dump() | lowered_keys(changes)
         own = checked(Schedule, table, "schedule")
-        if own.plan != self.plan:
-            raise TilespadError("schedule.plan is one choice for all ops; set it in [schedule]")
+        for key in ("plan", "objective"):
+            if getattr(own, key) != getattr(self, key):
+                raise TilespadError(
+                    f"schedule.{key} is one choice for all ops; set it in [schedule]"
+                )
         if not isinstance(table["interface"], Mapping):
             return own
         given = own.interface.model_dump(exclude_unset=True)

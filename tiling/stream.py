@@ -5,10 +5,14 @@ from collections.abc import Iterable, Iterator
 from operator import mul
 from typing import NamedTuple
 
+from tilespad._support.errors import InvariantError
 from tilespad.accel.isa.commands import Block, Command, Compute, Kernel, Load, Region, Store
 from tilespad.accel.isa.dtypes import Shape
-from tilespad.tiling.operands import Clip, clip
+from tilespad.ops.language.patterns import Axis
+from tilespad.tiling.operands import Clip, clip, span
 from tilespad.tiling.plan import Body, Plan, Step
+
+_Digits = list[tuple[int, int, int]]  # loops, fastest first, with their count of tiles and extent
 
 
 class _Use(NamedTuple):
@@ -16,10 +20,11 @@ class _Use(NamedTuple):
 
     position: int
     blocks: tuple[Block, ...]  # one for each of its buffers
-    region: Region | None  # None if nothing is transferred
+    region: Region | None  # set if the stream follows which buffer holds which tile
+    is_moved: bool
     in_place: bool
     base: int
-    steps: Shape  # how far its offset moves with each tile index
+    strides: Shape  # how far its offset moves with each loop
     renews: bool  # a write that moves on to the next buffer
 
 
@@ -31,62 +36,53 @@ class _Template(NamedTuple):
     kernel: Kernel | None
 
 
-class Templates(dict[tuple[Step, int, tuple[Clip, ...]], _Template]):
-    """Templates by step, by the set of loops on their ragged tile (as bits), and by clipping."""
+class Templates(dict[tuple[Step, Shape, tuple[Clip, ...]], _Template]):
+    """Templates by step, by the tile's extents, and by clipping."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.windows = [axis for operand in plan.operands for axis in operand.windows]
+        self.spills = [Step((n,), (n,)) for n in plan.carried if plan.choice.spills]
         self._regions: dict[tuple[int, Shape], Region] = {}
 
-    def extents(self, ragged: int) -> Shape:
-        """The tile's size along each loop."""
-        return tuple(
-            size % tile or tile if ragged >> loop & 1 else tile
-            for loop, (size, tile) in enumerate(
-                zip(self.plan.loops, self.plan.choice.tile, strict=True)
-            )
-        )
-
-    def __missing__(self, key: tuple[Step, int, tuple[Clip, ...]]) -> _Template:
-        step, ragged, all_clips = key
-        extents, remaining = self.extents(ragged), iter(all_clips)
-        clips = [[next(remaining) for _ in operand.windows] for operand in self.plan.operands]
-        reads = tuple(self._use(step, n, "input", extents, clips[n]) for n in step.reads)
-        stored = "output" if step.stores else ""
-        writes = tuple(self._use(step, n, stored, extents, clips[n]) for n in step.writes)
-        read_views, write_views = (
-            tuple(
-                self.plan.operands[n].view(extents, clips[n], in_place=n in self.plan.homes)
-                for n in positions
-            )
+    def __missing__(self, key: tuple[Step, Shape, tuple[Clip, ...]]) -> _Template:
+        step, extents, all_clips = key
+        operands, remaining = self.plan.operands, iter(all_clips)
+        clips = [[next(remaining) for _ in operand.windows] for operand in operands]
+        reads = tuple(self._use(step, n, False, extents, clips[n]) for n in step.reads)
+        writes = tuple(self._use(step, n, True, extents, clips[n]) for n in step.writes)
+        views = (
+            [operands[n].view(extents, clips[n], in_place=n in self.plan.homes) for n in positions]
             for positions in (step.reads, step.writes)
         )
-        kernel = step.kernel(extents, read_views, write_views) if step.kernel else None
-        template = self[key] = _Template(reads, writes, kernel)
+        template = self[key] = _Template(reads, writes, step.kernel_with(extents, *views))
         return template
 
     def _use(
-        self, step: Step, position: int, moved_role: str, extents: Shape, clips: list[Clip]
+        self, step: Step, position: int, writing: bool, extents: Shape, clips: list[Clip]
     ) -> _Use:
-        operand, tile = self.plan.operands[position], self.plan.choice.tile
+        plan, operand = self.plan, self.plan.operands[position]
         shape, dtype = operand.shape(extents, clips), operand.access.tensor.dtype
         pitch = operand.pitch(shape)
-        blocks = tuple(Block(buffer, shape, dtype, pitch) for buffer in self.plan.buffers[position])
+        blocks = tuple(Block(buffer, shape, dtype, pitch) for buffer in plan.buffers[position])
+        if writing:
+            is_moved = (operand.role == "output" and step.stores) or step in self.spills
+        else:
+            is_moved = operand.role == "input" or (position in plan.carried and plan.choice.spills)
         region = None
-        if home := self.plan.homes.get(position):
-            blocks = (Block(home, shape, dtype, pitch, operand.region(shape)),)
-        elif operand.role == moved_role and all(shape):
+        if home := plan.homes.get(position):
+            blocks, is_moved = (Block(home, shape, dtype, pitch, operand.region(shape)),), False
+        elif all(shape) and (is_moved or position in plan.carried or position in plan.feeds):
             region = self._regions.setdefault((position, shape), operand.region(shape))
         base, outside = operand.offset_of(shape), iter(clips)
-        per_tile = [0] * len(tile)
+        strides = [0] * len(extents)
         for loop, stride, window in operand.access.axes:
-            per_tile[loop] = tile[loop] * stride * (window.step if window else 1)
+            strides[loop] = stride * (window.step if window else 1)
             if window:
-                per_tile[window.tap_loop] = tile[window.tap_loop] * stride * window.dilation
+                strides[window.tap_loop] = stride * window.dilation
                 base += (next(outside)[0] - window.padding) * stride
         renews = position not in step.reads
-        return _Use(position, blocks, region, home is not None, base, tuple(per_tile), renews)
+        return _Use(position, blocks, region, is_moved, bool(home), base, tuple(strides), renews)
 
 
 class Stream:
@@ -95,91 +91,131 @@ class Stream:
     def __init__(self, templates: Templates) -> None:
         plan = self._plan = templates.plan
         self._templates = templates
-        self._cursor = [0] * len(plan.loops)  # the tile's index along each loop
-        self._job_digits = self._digits(plan.tree.axes)
+        # The cursor: each loop's size, and where its tile starts and how long that is.
+        self._sizes = list(plan.loops)
+        self._firsts = [0] * len(plan.loops)
+        self._extents = list(plan.choice.tile)
+        self._job_digits = self._digits(plan.outer)
+        self._outer_reduced = [loop for loop in plan.outer if loop in plan.reduced]
         self._held: list[list[object]] = [[None] * len(buffers) for buffers in plan.buffers]
         self._latest = [-1] * len(plan.buffers)  # each operand's most recently filled buffer
+        self._carried = plan.carried
         first = plan.body[0]
-        self._only_step = first if len(plan.body) == 1 and isinstance(first, Step) else None
+        is_plain = len(plan.body) == 1 and not plan.parts
+        self._only_step = first if is_plain and isinstance(first, Step) else None
 
     def __call__(self, job: int) -> Iterable[Command]:
         """The commands of one job."""
-        ragged = self._move(job, self._job_digits)
-        if self._only_step:
-            return self._commands(self._only_step, ragged)
-        return self._walk(self._plan.body, ragged)
+        self._move(job, self._job_digits)
+        return self._commands(self._only_step) if self._only_step else self._job(job)
 
-    def _digits(self, axes: Shape) -> list[tuple[int, int, int]]:
-        """For each loop with several tiles, fastest first: their count, and its bit if ragged."""
-        loops, counts, tile = self._plan.loops, self._plan.counts, self._plan.choice.tile
-        return [(n, counts[n], bool(loops[n] % tile[n]) << n) for n in axes[::-1] if counts[n] > 1]
+    def _job(self, job: int) -> Iterator[Command]:
+        plan, sizes, firsts, extents = self._plan, self._sizes, self._firsts, self._extents
+        if plan.parts:
+            part, loop, size = plan.parts
+            sizes[loop] = min(plan.loops[loop], size - firsts[part] * plan.loops[loop])
+            extents[loop] = min(plan.choice.tile[loop], sizes[loop] - firsts[loop])
+            if extents[loop] <= 0:
+                return
+        opens = not any(firsts[loop] for loop in self._outer_reduced)
+        closes = all(firsts[loop] + extents[loop] == sizes[loop] for loop in self._outer_reduced)
+        yield from self._walk(plan.body if closes else plan.body[:1], opens, closes)
+        for step in () if closes else self._templates.spills:
+            yield from self._commands(step)
 
-    def _move(self, turn: int, digits: list[tuple[int, int, int]]) -> int:
-        """Set the cursor to a loop's turn. Gives the bits of the loops on their ragged tile."""
-        ragged = 0
-        for loop, count, bit in digits:
+    def _digits(self, loops: Shape) -> _Digits:
+        tile = self._plan.choice.tile
+        return [(n, -(-self._sizes[n] // tile[n]), tile[n]) for n in loops[::-1]]
+
+    def _move(self, turn: int, digits: _Digits) -> None:
+        """Set the cursor to a loop's turn."""
+        for loop, count, extent in digits:
             turn, index = divmod(turn, count)
-            self._cursor[loop] = index
-            if index == count - 1:
-                ragged |= bit
-        return ragged
+            self._firsts[loop] = first = index * extent
+            left = self._sizes[loop] - first
+            self._extents[loop] = extent if extent < left else left
 
-    def _walk(self, body: Body, ragged: int, turn: int = 0, turns: int = 1) -> Iterator[Command]:
+    def _walk(self, body: Body, is_first: bool, is_last: bool) -> Iterator[Command]:
+        inner = self._plan.nest[len(self._plan.outer) :]
         for node in body:
             if isinstance(node, Step):
-                yield from self._commands(node.on_turn(turn, turns), ragged)
+                yield from self._commands(node.on_turn(is_first, is_last))
                 continue
-            digits = self._digits(node.axes)
-            count = math.prod(count for _, count, _ in digits)
-            for inner in range(count):
-                yield from self._walk(node.body, ragged | self._move(inner, digits), inner, count)
+            digits = self._digits(tuple(loop for loop in inner if loop in node.axes))
+            last = math.prod(count for _, count, _ in digits) - 1
+            for turn in range(last + 1):
+                self._move(turn, digits)
+                yield from self._walk(node.body, is_first and not turn, is_last and turn == last)
             self._move(0, digits)
 
-    def _commands(self, step: Step, ragged: int) -> list[Command]:
-        clips = self._clips() if self._templates.windows else ()
-        reads, writes, kernel = self._templates[step, ragged, clips]
-        cursor, latest = self._cursor, self._latest
+    def _commands(self, step: Step) -> list[Command]:
+        if self._plan.derived and not step.layer[0]:
+            self._follow()
+        clips = tuple(map(self._clip, self._templates.windows)) if self._templates.windows else ()
+        reads, writes, kernel = self._templates[step, tuple(self._extents), clips]
+        firsts, latest = self._firsts, self._latest
         commands: list[Command] = []
         sources, offsets = [], []
-        for position, blocks, region, in_place, base, steps, _ in reads:
+        for position, blocks, region, is_moved, in_place, base, strides, _ in reads:
             slot = latest[position]
             if region is not None:
-                offset = base + sum(map(mul, cursor, steps))
+                offset = base + sum(map(mul, firsts, strides))
                 held, contents = self._held[position], (offset, region)
                 if contents in held:
                     slot = held.index(contents)
                 else:
                     slot = latest[position] = (slot + 1) % len(blocks)
                     held[slot] = contents
-                    commands.append(Load(region, offset, blocks[slot]))
+                    if is_moved:
+                        commands.append(Load(region, offset, blocks[slot]))
+                    else:
+                        commands += self._fed(position)
             elif in_place:
-                offsets.append(base + sum(map(mul, cursor, steps)))
+                offsets.append(base + sum(map(mul, firsts, strides)))
             sources.append(blocks[slot])
         targets: list[Block] = []
         if kernel is not None:
             commands.append(Compute(kernel, sources, targets, offsets))
-        for position, blocks, region, in_place, base, steps, renews in writes:
+        for position, blocks, region, is_moved, in_place, base, strides, renews in writes:
+            offset = base + sum(map(mul, firsts, strides)) if region or in_place else 0
             if kernel is None:
                 block = sources[0]
             else:
                 if renews:
                     latest[position] = (latest[position] + 1) % len(blocks)
-                targets.append(block := blocks[latest[position]])
-            if region is not None:
-                commands.append(Store(region, base + sum(map(mul, cursor, steps)), block))
+                slot = latest[position]
+                if position in self._carried:
+                    if renews:
+                        self._held[position][slot] = (offset, region)
+                    slot = self._held[position].index((offset, region))
+                targets.append(block := blocks[slot])
+            if is_moved and region is not None:
+                commands.append(Store(region, offset, block))
             elif in_place:
-                offsets.append(base + sum(map(mul, cursor, steps)))
+                offsets.append(offset)
         return commands
 
-    def _clips(self) -> tuple[Clip, ...]:
-        loops, tile = self._plan.loops, self._plan.choice.tile
-        clips = []
-        for loop, _, window in self._templates.windows:
-            assert window
-            tap = window.tap_loop
-            first, first_tap = self._cursor[loop] * tile[loop], self._cursor[tap] * tile[tap]
-            extent = min(tile[loop], loops[loop] - first)
-            clips.append(
-                clip(window, first, extent, first_tap, min(tile[tap], loops[tap] - first_tap))
-            )
-        return tuple(clips)
+    def _fed(self, position: int) -> Iterator[Command]:
+        """An earlier layer computes the tile. Its writes take the buffers in the same turns."""
+        if position not in self._plan.feeds:
+            raise InvariantError(f"a tile of {self._plan.operands[position].name} was lost")
+        for step in self._plan.feeds[position]:
+            yield from self._commands(step)
+
+    def _follow(self) -> None:
+        """Set the earlier layers' loops to what their readers' tiles reach."""
+        firsts, extents, derived = self._firsts, self._extents, self._plan.derived
+        for loop, axis in enumerate(derived, len(firsts) - len(derived)):
+            if not isinstance(axis, Axis):
+                continue
+            firsts[loop], extents[loop] = firsts[axis.loop], span(axis, extents)
+            if window := axis.window:
+                start = firsts[loop] * window.step + firsts[window.tap_loop] * window.dilation
+                firsts[loop] = max(0, start - window.padding)
+                extents[loop] -= sum(self._clip(axis))
+
+    def _clip(self, axis: Axis) -> Clip:
+        loop, _, window = axis
+        assert window
+        firsts, extents, tap = self._firsts, self._extents, window.tap_loop
+        return clip(window, firsts[loop], extents[loop], firsts[tap], extents[tap])

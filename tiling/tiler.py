@@ -3,9 +3,10 @@
 import copy
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Self
 
 from tilespad.accel.cost.arithmetic import pieces, smaller
@@ -15,11 +16,11 @@ from tilespad.accel.isa.dtypes import BYTES, Shape
 from tilespad.accel.isa.program import Program
 from tilespad.accel.spec.hardware import Hardware, Role
 from tilespad.accel.spec.memories import OnChip
-from tilespad.ops.language.patterns import Access, Axis, Pattern, Tensor
+from tilespad.ops.language.patterns import Access, Pattern, Tensor, access
 from tilespad.ops.language.tracing import traced
 from tilespad.tiling.allocation import Room, place, whole_rooms
-from tilespad.tiling.operands import Operand
-from tilespad.tiling.plan import Body, Choice, Plan, Step, tile_counts
+from tilespad.tiling.operands import Derived, Operand
+from tilespad.tiling.plan import Body, Choice, Plan, Step, steps_in, tile_counts
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.shuffles import best_lane_loop, with_transpositions
 from tilespad.tiling.space import SizeSpace, Space
@@ -31,6 +32,11 @@ class Tiler:
     """Tiles a pattern whose kernel runs once on each tile. Other patterns build on it."""
 
     pads_rows = True
+    is_minor = False  # beside the pattern that its op's mapping describes
+    # Only a chain has these.
+    whole: frozenset[int] = frozenset()  # loops that may not be cut
+    derived: Derived = ()
+    feeds: Mapping[int, tuple[Step, ...]] = MappingProxyType({})
 
     def __init__(self, pattern: Pattern, hardware: Hardware, schedule: Schedule) -> None:
         self.pattern = pattern if pattern.loops else replace(pattern, loops=(1,))
@@ -60,6 +66,30 @@ class Tiler:
         narrowed.rooms, narrowed.in_place = rooms, in_place
         return narrowed
 
+    @property
+    def layers(self) -> Sequence["Tiler"]:
+        """Itself, or a chain's from the last to the first. Their loops follow each other."""
+        return (self,)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """What mappings call each loop."""
+        return self.pattern.names or tuple(f"axis{n}" for n in range(len(self.loops)))
+
+    @cached_property
+    def named(self) -> dict[str, Shape]:
+        """The last layer's loops by name. Those that count parts are left out."""
+        names, parts = self.layers[0].names, self.pattern.parts
+        loops = range(bool(parts), len(names))
+        every = ("batch", "m", "n", "k") if "k" in names else names[loops.start :]
+        return {name: tuple(n for n in loops if names[n] == name) for name in every}
+
+    @property
+    def unit(self) -> str:
+        """What does the main work."""
+        step, _ = next(steps_in(self.whole_layout[1], self.loops))
+        return "vector" if step.kernel else "dma"
+
     @cached_property
     def lane_loop(self) -> int:
         """The loop that lies along the lanes. Tiles cut it at multiples of the alignment."""
@@ -76,8 +106,8 @@ class Tiler:
     def program(self) -> Program:
         """The pattern's kernel, lowered for this vector unit."""
         vector = self.hardware.vector
-        program = traced(self.pattern, vector.format, vector.missing)
-        if self.schedule.plan == "ops":
+        program = self.pattern.program or traced(self.pattern, vector.format, vector.missing)
+        if self.schedule.plan == "ops" or self.pattern.program:
             return program
         return with_transpositions(program, self.pattern, self.lane_loop, vector.lanes)
 
@@ -102,8 +132,10 @@ class Tiler:
 
     def can_use_in_place(self, position: int, memory: OnChip) -> bool:
         """Whether the kernel can work on the operand where it lies, if all of it is in `memory`."""
-        has_rows = all(axis.stride == 1 for axis in self.streamed[position].access.axes[-1:])
-        return has_rows and not memory.shared and self.sram_role(position) in memory.holds
+        operand = self.streamed[position]
+        has_rows = all(axis.stride == 1 for axis in operand.access.axes[-1:])
+        is_pinned = operand.label in self.layers[operand.layer].schedule.mapping.buffers
+        return has_rows and not (memory.shared or is_pinned) and operand.sram_role in memory.holds
 
     def _operand(self, position: int, access: Access) -> Operand:
         writing = position >= len(self.pattern.inputs)
@@ -115,32 +147,40 @@ class Tiler:
             self.is_packed(access),
             self.schedule.interface.of(access.tensor.name, writing=writing),
             sram_role=self.sram_role(position),
+            reuse=self.reuse(position),
         )
+
+    def reuse(self, position: int) -> str:
+        """The label of the operand at this position, as `Operand.reuse`."""
+        return ""
 
     def scratch(
         self, name: str, dtype: str, loops: Sequence[int], *, single: bool = True
     ) -> Operand:
-        """Room for values that stay on the core."""
-        axes = tuple(Axis(loop, 0) for loop in loops if self.loops[loop] > 1)
-        return Operand("scratch", Access(Tensor(name, (), dtype), axes), single=single)
+        """Room for values that stay on the core, unless they are partial sums that spill."""
+        shape = tuple(self.loops[loop] for loop in loops)
+        whole = access(Tensor(f"({name})", shape, dtype), loops)
+        return Operand("scratch", whole, packed=True, single=single)
 
     def spills(self, program: Program, loops: Sequence[int]) -> tuple[Operand, ...]:
         """A tile of scratchpad for each live value beyond the registers."""
         count = spilled_values(program, self.hardware.vector.registers)
         return tuple(self.scratch(f"spill {n}", "float32", loops) for n in range(count))
 
-    def vector_step(self, program: Program, writes: Sequence[int]) -> Step:
+    def vector_step(
+        self, program: Program, writes: Sequence[int], lanes_along: int | None = None
+    ) -> Step:
         """A step on the vector unit. The program's inputs are positions among the operands."""
 
         # Copied, so that a plan does not keep its tiler alive.
-        reduced, lane_loop = self.reduced, self.lane_loop
+        reduced, lane_loop = self.reduced, self.lane_loop if lanes_along is None else lanes_along
         multiple = self.alignment if self.pads_rows else 1
 
         def kernel(shape: Shape, reads: tuple[View, ...], writes: tuple[View, ...]) -> VectorKernel:
             row = round_up(shape[lane_loop], multiple)
             return VectorKernel(program, shape, reduced, lane_loop, row, reads, writes)
 
-        return Step(program.inputs, tuple(writes), kernel, program)
+        return Step(program.inputs, tuple(writes), kernel, program, row_multiple=multiple)
 
     @cached_property
     def whole_layout(self) -> Layout:
@@ -154,24 +194,31 @@ class Tiler:
 
     def copies(self, position: int, operand: Operand, tile: Sequence[Any], buffers: Any) -> Any:
         """How many buffers an operand gets. A graph's plan gives none more than it has tiles."""
-        if position in self.in_place or operand.single:
-            return int(position not in self.in_place)
-        if self.schedule.plan == "ops":
-            return buffers
-        return smaller(buffers, math.prod(pieces(self.loops[n], tile[n]) for n in operand.loops))
+        if operand.shares is not None or position in self.in_place:
+            return 0
+        if operand.single or self.schedule.plan == "ops":
+            return 1 if operand.single else buffers
+        loops = operand.turns_with(self.loops)
+        return smaller(buffers, math.prod(pieces(self.loops[n], tile[n]) for n in loops))
 
-    def buffer_sizes(self, tile: Sequence[int], buffers: int) -> list[tuple[Operand, int]]:
-        """Every buffer that the tile needs, with its bytes."""
+    def buffer_sizes(
+        self, tile: Sequence[int], buffers: int, copies: Shape = ()
+    ) -> list[tuple[Operand, int]]:
+        """Every buffer that the tile needs, with its bytes. The arguments are a choice's."""
         sizes = []
         for position, operand in enumerate(self.layout(tile)[0]):
-            elements = round_up(operand.most_elements(tile), self.alignment)
-            size_bytes = elements * BYTES[operand.access.tensor.dtype]
-            sizes += [(operand, size_bytes)] * self.copies(position, operand, tile, buffers)
+            count = copies[position] if copies else self.copies(position, operand, tile, buffers)
+            sizes += [(operand, self.buffer_bytes(operand, tile))] * count
         return sizes
 
-    def fits(self, tile: Sequence[int], buffers: int) -> bool:
+    def buffer_bytes(self, operand: Operand, tile: Sequence[Any]) -> Any:
+        """The size of each of the operand's buffers."""
+        elements = round_up(operand.most_elements(tile), self.alignment)
+        return elements * BYTES[operand.access.tensor.dtype]
+
+    def fits(self, tile: Sequence[int], buffers: int, copies: Shape = ()) -> bool:
         """Whether the rooms hold all of the tile's buffers."""
-        return place(self.buffer_sizes(tile, buffers), self.rooms) is not None
+        return place(self.buffer_sizes(tile, buffers, copies), self.rooms) is not None
 
     def elements(self, tile: Sequence[int]) -> int:
         """The size of a tile, as `schedule.tile` counts it: that of its largest operand."""
@@ -260,6 +307,10 @@ class Tiler:
             orders.append(tuple(sorted(self.parallel, key=lambda n: n not in operand.loops)))
         return list(dict.fromkeys(orders))
 
+    def nests(self) -> list[Shape]:
+        """The orders of all loops that the mapper tries."""
+        return [order + self.reduced for order in self.orders()]
+
     def ordered(self, tile: Shape, buffers: int) -> Choice:
         """The tile with the loop order that moves the fewest bytes."""
         choices = [Choice(tile, buffers, order) for order in self.orders()]
@@ -281,16 +332,29 @@ class Tiler:
     def plan(self, choice: Choice) -> Plan:
         """The plan for a choice that fits."""
         operands, body = self.layout(choice.tile)
-        sizes = self.buffer_sizes(choice.tile, choice.buffers)
+        sizes = self.buffer_sizes(choice.tile, choice.buffers, choice.copies)
         places = place(sizes, self.rooms)
         assert places is not None
         buffers: dict[Operand, list[Buffer]] = {operand: [] for operand in operands}
         for (operand, size), where in zip(sizes, places, strict=True):
             buffers[operand].append(
-                Buffer(f"{operand.name}[{len(buffers[operand])}]", *where, size)
+                Buffer(f"{operand.label}[{len(buffers[operand])}]", *where, size)
             )
-        placed = tuple(map(tuple, buffers.values()))
-        shape = self.output_tile(choice.tile)
+        placed = tuple(
+            tuple(buffers[operand if operand.shares is None else operands[operand.shares]])
+            for operand in operands
+        )
         return Plan(
-            self.loops, self.reduced, choice, operands, placed, body, shape, self.padded_rows
+            self.loops,
+            self.reduced,
+            choice,
+            operands,
+            placed,
+            body,
+            self.output_tile(choice.tile),
+            self.padded_rows,
+            names=self.names,
+            parts=self.pattern.parts,
+            derived=self.derived,
+            feeds=self.feeds,
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.ops.language.patterns import Access, Axis, Pattern
-from tilespad.tiling.contraction import ContractionTiler
+from tilespad.tiling.contraction import ContractionTiler, LaneContractionTiler
 from tilespad.tiling.elementwise import elementwise_tiler
 from tilespad.tiling.movement import movement_tiler
 from tilespad.tiling.reduction import ReductionTiler
@@ -23,12 +23,27 @@ _TILERS: dict[str, Callable[[Pattern, Hardware, Schedule], Tiler]] = {
 }
 
 
-def tiler_for(pattern: Pattern, hardware: Hardware, schedule: Schedule) -> Tiler:
-    """The pattern's tiler."""
-    if schedule.plan == "graph" and pattern.kind == "contraction":
-        inputs = tuple(_skipping_unread_rows(access, pattern) for access in pattern.inputs)
-        pattern = replace(pattern, inputs=inputs)
-    return _TILERS[pattern.kind](_reading_each_input_once(pattern), hardware, schedule)
+def tiler_for(
+    pattern: Pattern,
+    hardware: Hardware,
+    schedule: Schedule,
+    *,
+    unit: str = "",
+    fed: str | None = None,
+) -> Tiler:
+    """The pattern's tiler. In a chain, `fed` names the input that is computed, if any is."""
+    make = _TILERS[pattern.kind]
+    if pattern.kind == "contraction":
+        make = LaneContractionTiler if unit == "vector" else make
+        if schedule.plan == "graph":
+            inputs = (
+                access if access.tensor.name == fed else _skipping_unread_rows(access, pattern)
+                for access in pattern.inputs
+            )
+            pattern = replace(pattern, inputs=tuple(inputs))
+    elif pattern.kind == "elementwise" and fed is not None:
+        make = Tiler
+    return make(_reading_each_input_once(pattern), hardware, schedule)
 
 
 def _skipping_unread_rows(access: Access, pattern: Pattern) -> Access:

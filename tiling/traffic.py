@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from tilespad.accel.isa.dtypes import BYTES, Array
-from tilespad.accel.isa.stages import dealt_in_blocks
-from tilespad.tiling.operands import Operand, is_evicted
+from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Choice, Plan, tile_counts
+from tilespad.tiling.reuse import is_evicted
 from tilespad.tiling.tiler import Tiler
 
 _MOST_JOBS = 2**16  # with more, the cores' first loads hardly count
@@ -53,8 +53,8 @@ def _job_bytes(tiler: Tiler, choice: Choice, operand: Operand, index: dict[int, 
 
 def reach_on_cores(plan: Plan, operand: Operand, cores: int) -> list[tuple[int, int]]:
     """For each core, a range of the tensor's elements that holds all which its jobs touch."""
-    access, order, blocks = operand.access, plan.choice.order, dealt_in_blocks(plan.jobs, cores)
-    if not 1 < plan.jobs <= _MOST_JOBS:
+    access, order, blocks = operand.access, plan.outer, plan.shares(cores)
+    if not 1 < plan.jobs <= _MOST_JOBS or operand.derived:
         return [(0, access.tensor.size)] * len(blocks)
     turns = np.unravel_index(np.arange(plan.jobs), [plan.counts[loop] for loop in order])
     index = dict(zip(order, turns, strict=True))
@@ -69,5 +69,5 @@ def reach_on_cores(plan: Plan, operand: Operand, cores: int) -> list[tuple[int, 
         lowest, highest = lowest + np.minimum(*ends), highest + np.maximum(*ends)
     return [
         (max(0, int(lowest[jobs].min())), min(access.tensor.size, int(highest[jobs].max()) + 1))
-        for jobs in (slice(block.start, block.stop) for block in blocks)
+        for jobs in (np.fromiter(block, int) for block in blocks)
     ]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilespad.accel.cost.matrix import matrix_cost, matrix_cycles
+from tilespad.accel.cost.matrix import matrix_cost
 from tilespad.accel.cost.vector import KernelCost, vector_cost
 from tilespad.accel.isa.commands import Kernel, MatrixKernel
 from tilespad.accel.spec.hardware import Hardware
@@ -11,15 +11,10 @@ from tilespad.accel.spec.hardware import Hardware
 UNITS = ("vector", "matrix")
 
 
-def kernel_cost(kernel: Kernel, hardware: Hardware) -> KernelCost:
-    """One run of any kernel."""
+def kernel_cost(
+    kernel: Kernel, hardware: Hardware, sizes: Sequence[Any] | None = None
+) -> KernelCost:
+    """One run of any kernel; or of the same on other tiles, whose padded `sizes` may be arrays."""
     if isinstance(kernel, MatrixKernel):
-        return matrix_cost(kernel, hardware.matrix)
-    return vector_cost(kernel, hardware)
-
-
-def kernel_cycles(kernel: Kernel, hardware: Hardware, sizes: Sequence[Any]) -> Any:
-    """The cycles of the same kernel on other tiles, whose padded `sizes` may be arrays."""
-    if isinstance(kernel, MatrixKernel):
-        return matrix_cycles(hardware.matrix, kernel.loops, sizes, kernel.dtype)
-    return vector_cost(kernel, hardware, sizes).cycles
+        return matrix_cost(kernel, hardware.matrix, sizes)
+    return vector_cost(kernel, hardware, sizes)

@@ -40,11 +40,12 @@ def matrix_cycles(matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dt
     return (fold_cycles + (folds - 1) * interval_cycles) * passes
 
 
-def matrix_cost(kernel: MatrixKernel, matrix: Matrix) -> KernelCost:
+def matrix_cost(
+    kernel: MatrixKernel, matrix: Matrix, sizes: Sequence[Any] | None = None
+) -> KernelCost:
     """The unit has its own scratchpad ports, so it never waits for them."""
-    batch, m, n, depth, taps = (
-        math.prod(kernel.shape[loop] for loop in group) for group in kernel.loops
-    )
+    sizes = kernel.shape if sizes is None else sizes
+    batch, m, n, depth, taps = (math.prod(sizes[loop] for loop in group) for group in kernel.loops)
     rows, cols, k = matrix.rows, matrix.cols, depth * taps
     # How often each operand is streamed through the array, and each partial sum written.
     a, b, sums = {
@@ -57,6 +58,6 @@ def matrix_cost(kernel: MatrixKernel, matrix: Matrix) -> KernelCost:
     width, sum_width = BYTES[kernel.dtype], BYTES[accumulator_type(kernel.dtype)]
     sum_bytes = batch * m * n * sum_width
     read = (a * batch * m * k * width, b * batch * k * n * width, *[sum_bytes] * kernel.accumulates)
-    cycles = matrix_cycles(matrix, kernel.loops, kernel.shape, kernel.dtype)
+    cycles = matrix_cycles(matrix, kernel.loops, sizes, kernel.dtype)
     operations = {(MULTIPLY_ADD, width): batch * m * n * k}
     return KernelCost(cycles, 0, read, (sums * sum_bytes,), 0, operations)

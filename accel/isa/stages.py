@@ -1,7 +1,7 @@
 """Stages: the work of the host, the cores and the fetching DMAs, and what each waits for."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -100,7 +100,7 @@ class HostStage(Stage):
 
 @dataclass(eq=False, kw_only=True)
 class CoreStage(Stage):
-    """Independent jobs, each the commands for one output tile, on some of the cores."""
+    """Jobs, each the commands for one output tile, on some of the cores."""
 
     cores: Sequence[int]
     buffers: tuple[Buffer, ...]  # in each of them
@@ -113,6 +113,7 @@ class CoreStage(Stage):
     jobs_in_flight: int = 1
     overlap: bool = True
     first_free: bool = False
+    shares: Sequence[Iterable[int]] = ()  # each core's jobs, unless they are dealt in blocks
     resident: tuple[Buffer, ...] = ()  # full before the stage, and still of use after it
 
     def buffers_used(self) -> Iterator[tuple[Buffer, int]]:

@@ -20,7 +20,7 @@ def deal(stage: CoreStage, hardware: Hardware) -> list[tuple[Iterable[int], JobC
         opening = min(stage.jobs, cores * stage.jobs_in_flight)
         rest = iter(range(opening, stage.jobs))
         return [(itertools.chain(range(n, opening, cores), rest), streams[n]) for n in range(cores)]
-    blocks = dealt_in_blocks(stage.jobs, cores)
+    blocks = stage.shares or dealt_in_blocks(stage.jobs, cores)
     tensors = {
         name
         for name, homes in stage.homes.items()
@@ -41,7 +41,7 @@ class _Rounds:
     def __init__(
         self,
         cores: Sequence[int],
-        blocks: Sequence[range],
+        blocks: Sequence[Iterable[int]],
         streams: Sequence[JobCommands],
         tensors: set[str],
     ) -> None:

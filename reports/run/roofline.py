@@ -39,7 +39,7 @@ def roofline_ops(result: Document) -> dict[_Unit, list[Document]]:
     """The ops that have a place under a roof. One that uses both units goes under the matrix's."""
     found: dict[_Unit, list[Document]] = {_MATRIX: [], _VECTOR: []}
     for op in result["ops"]:
-        unit = _MATRIX if op["counters"]["multiply_adds"] else _VECTOR
+        unit = _MATRIX if op.get("matrix_utilisation", op["counters"]["multiply_adds"]) else _VECTOR
         is_on_unit = op["placement"] == "accelerator" and op["counters"][unit.counter]
         has_roof = result["peaks"][f"{unit.counter}_per_cycle"]
         if is_on_unit and has_roof and _working_cycles(result, op):

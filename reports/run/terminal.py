@@ -58,11 +58,13 @@ def print_result(console: Console, result: Document) -> None:
         f"scratchpad peak {size_text(result['scratchpad_peak_bytes'])} of {size_text(capacity)}.",
     )
     if utilisation := result.get("matrix_utilisation"):
+        peak, done = result["peaks"]["multiply_adds_per_cycle"], result["counters"]["multiply_adds"]
+        useful = round(min(done, utilisation * peak * result["cycles"]["total"]))
+        others = f" ({done - useful:,} more are repeated or on the vector unit)" * (done > useful)
         say(
             console,
             f"Matrix utilisation {utilisation_text(utilisation)}: "
-            f"{result['counters']['multiply_adds']:,} multiply-adds, "
-            f"at a peak of {result['peaks']['multiply_adds_per_cycle']:,.0f} a cycle.",
+            f"{useful:,} multiply-adds{others}, at a peak of {peak:,.0f} a cycle.",
         )
     _print_lines(console, result["counters"])
     total_pj = energy.pop("total")
@@ -263,8 +265,9 @@ def _print_search(console: Console, result: Document) -> None:
 
 def _print_reasons(console: Console, ops: list[Document]) -> None:
     names: dict[tuple[str, str], list[str]] = {}
+    reasons = {op["name"]: op.get("reason") for op in ops}
     for op in ops:
-        if "reason" in op:
+        if "reason" in op and op["reason"] != reasons.get(op.get("fused_into")):
             names.setdefault((op["placement"], op["reason"]), []).append(op["name"])
     for (placement, reason), found in list(names.items())[:_MOST_OPS]:
         others = f" and {len(found) - 1:,} more" if len(found) > 1 else ""

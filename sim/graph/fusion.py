@@ -51,7 +51,7 @@ def _fused(
             for name in _produced(feeder.nodes):
                 del open_producers[name]
         if group.placement == "accelerator" and group.schedule.fuse is not False:
-            feeders = [feeder for feeder in feeders if feeder.schedule == group.schedule]
+            feeders = [one for one in feeders if one.schedule.unpinned == group.schedule.unpinned]
             for feeder in sorted(feeders, key=lambda feeder: -position[feeder.nodes[-1]]):
                 joined = _joined(
                     sorted(feeder.nodes + group.nodes, key=position.__getitem__), readers
@@ -74,6 +74,8 @@ def _joined(nodes: list[Node], readers: Counter[str]) -> Group | None:
     # A window or a contraction leads its kernel, and can: it reads nothing that is fused.
     nodes.sort(key=lambda node: node.lowering.patterns[0].kind not in ("window", "contraction"))
     if {tensor.name for tensor in nodes[0].inputs} & set(_produced(nodes)):
+        return None
+    if any(node.schedule.mapping for node in nodes[1:]):  # a kernel has its first node's mapping
         return None
     inside = Counter(tensor.name for node in nodes for tensor in node.inputs)
     kept = {name for name in _produced(nodes) if readers[name] > inside[name] or not readers[name]}

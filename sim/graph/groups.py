@@ -1,6 +1,6 @@
 """A group is what runs as one launch: a node, or several fused ones, and where they run."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -29,8 +29,13 @@ class Group:
 
     @property
     def schedule(self) -> Schedule:
-        """Only nodes with equal schedules are grouped."""
-        return self.nodes[0].schedule
+        """That of the node which leads its last layer."""
+        return self.layers[-1].nodes[0].schedule
+
+    @property
+    def layers(self) -> Sequence["Group"]:
+        """Those with a mapping each. Only a chain has several."""
+        return (self,)
 
     @cached_property
     def inputs(self) -> tuple[Tensor, ...]:

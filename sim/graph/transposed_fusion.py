@@ -37,9 +37,9 @@ def fused_across_transposes(
 
 
 def _joined(first: Group, middle: Group, last: Group) -> Group | None:
-    nodes, schedule = first.nodes + middle.nodes + last.nodes, first.schedule
+    nodes, schedule = first.nodes + middle.nodes + last.nodes, first.schedule.unpinned
     may_fuse = schedule.fuse is not False and schedule.staging != "copy"
-    if not may_fuse or len(nodes) > MOST_NODES or any(n.schedule != schedule for n in nodes):
+    if not may_fuse or len(nodes) > MOST_NODES or any(n.schedule != schedule for n in nodes[1:]):
         return None
     order = _permutation(middle)
     if not order or last.placement != "accelerator" or len(last.lowering.patterns) != 1:

@@ -38,6 +38,7 @@ class Request:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     shapes: Mapping[str, Any] = field(default_factory=dict)
     precision: str | None = None
+    objective: str = "cycles"  # a sweep's, for a graph's planner that has none of its own
 
     def __post_init__(self) -> None:
         for name in ("settings", "inputs", "shapes"):
@@ -99,6 +100,7 @@ def open_workload(request: Request) -> Workload:
         if defaults := schedule_defaults(chain.schedules):
             keys = schedule_over(defaults, lowered_keys(document).get("schedule", {}))
             scenario = scenario.model_copy(update={"schedule": checked(Schedule, keys, "schedule")})
+        scenario = scenario.model_copy(update={"schedule": _aimed(scenario.schedule, request)})
         shapes, precision = plain(shapes), request.precision
     if is_model:
         graph, data_files = onnx_import.imported(
@@ -127,6 +129,16 @@ def open_workload(request: Request) -> Workload:
     return Workload(
         name, origin, graph, hardware, base, scenario.schedule, files, remarks, precision
     )
+
+
+def _aimed(schedule: Schedule, request: Request) -> Schedule:
+    if schedule.mapping:
+        raise TilespadError(
+            "schedule.mapping: pins belong to one op; set ops.NAME.schedule.mapping"
+        )
+    if schedule.plan == "ops" or "objective" in schedule.model_fields_set:
+        return schedule
+    return schedule.model_copy(update={"objective": request.objective})
 
 
 def scenario_tables(request: Request) -> dict[str, Any] | None:

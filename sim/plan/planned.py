@@ -1,13 +1,14 @@
 """What either planner gives the runner."""
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
 
 from tilespad.accel.isa.primitives import PRIMITIVES
 from tilespad.accel.isa.stages import CoreStage, HostStage, HostWork, Segment, Stage
 from tilespad.ops.language.tracing import traced
 from tilespad.sim.graph.groups import Group
+from tilespad.tiling.mapping import OpMapping
 from tilespad.tiling.plan import Plan
 
 
@@ -18,6 +19,7 @@ class PlannedOp(NamedTuple):
     plans: tuple[Plan, ...]
     stages: Sequence[Stage]
     search: Mapping[str, int] | None = None  # what "best" saved, and what finding it took
+    mappings: Sequence[OpMapping] = ()  # one for each of the group's layers
 
 
 class PlannedSegment(NamedTuple):
@@ -27,6 +29,24 @@ class PlannedSegment(NamedTuple):
     segment: Segment
     key: Hashable = None  # equal for segments that are timed alike
     recurs: bool = False  # whether a later one has the same key
+
+
+class Planning(Protocol):
+    """A workload in which every op is known to have a plan."""
+
+    @property
+    def groups(self) -> Sequence[Group]:
+        """In the order of issue."""
+
+    @property
+    def steps(self) -> int:
+        """The tile steps of all ops."""
+
+    def mappings(self) -> Iterator[tuple[Group, Sequence[OpMapping]]]:
+        """Those of each group's layers, if it has any."""
+
+    def segments(self, *, any_names: bool) -> Iterator[PlannedSegment]:
+        """In turn, once. With `any_names`, stages may name the tensors of an identical op."""
 
 
 def on_cores(group: Group, plans: tuple[Plan, ...], stages: Sequence[Stage]) -> PlannedOp:

@@ -13,7 +13,8 @@ from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.values.product import one_blas_thread
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.plan.planning import Planning, planning_of
+from tilespad.sim.plan.planned import Planning
+from tilespad.sim.plan.planning import planning_of
 from tilespad.sim.run.liveness import check_values_fit
 from tilespad.sim.run.stats import Statistics
 from tilespad.sim.run.values import SegmentValues, Values

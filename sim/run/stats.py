@@ -1,5 +1,6 @@
 """Adds the ops' measurements up into a result. docs/results.md describes its keys."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -7,6 +8,7 @@ from typing import cast
 from tilespad._support.structure import (
     AccuracyEntry,
     HardwareEntry,
+    MappingEntry,
     MemoryEntry,
     Metrics,
     OpEntry,
@@ -21,6 +23,7 @@ from tilespad.accel.cost.kernels import UNITS
 from tilespad.accel.cost.matrix import MULTIPLY_ADD, multiply_adds_per_cycle
 from tilespad.accel.counters.energy import energy_pj
 from tilespad.accel.counters.meters import Measurement, Meter, OpTimes, Tally
+from tilespad.accel.isa.primitives import LANE_MULTIPLY_ADD
 from tilespad.accel.isa.stages import CoreStage
 from tilespad.accel.spec.hardware import DRAM, Hardware
 from tilespad.accel.spec.memories import memories_of, shared_memories
@@ -51,7 +54,9 @@ class Statistics:
         self._total = Tally(working=Counter(dict.fromkeys(names, 0)))
         self._timeline = Timeline()
         self._dram = DramUse(workload.graph)
+        self._nodes = {node.outputs: node for node in workload.graph.nodes}  # with their pins
         self._ops: dict[Node, OpEntry] = {}
+        self._useful_multiply_adds = 0
 
     @property
     def now(self) -> int:
@@ -68,8 +73,10 @@ class Statistics:
         for number, op in enumerate(ops):
             times = OpTimes(*(self.now + cycle for cycle in measurement.times[number]))
             self._dram.add(op, times)
-            for node in op.group.nodes:
-                entry = self._ops[node] = self._entry(node, op, measurement.tallies[number], times)
+            tally = measurement.tallies[number]
+            self._useful_multiply_adds += _useful_multiply_adds(op, tally)
+            for node in (self._nodes[node.outputs] for node in op.group.nodes):
+                entry = self._ops[node] = self._entry(node, op, tally, times)
                 if (accuracy := accuracies.get(number)) is not None:
                     entry["accuracy"] = cast(AccuracyEntry, accuracy._asdict())
         first = next((number for number, op in enumerate(ops) if op.plans), 0)
@@ -82,7 +89,7 @@ class Statistics:
 
     def _entry(self, node: Node, op: PlannedOp, tally: Tally, times: OpTimes) -> OpEntry:
         group, workload = op.group, self._workload
-        is_first = node is group.nodes[0]
+        is_first = node.outputs == group.nodes[0].outputs
         tally = tally if is_first else Tally()
         entry: OpEntry = {
             "name": node.name,
@@ -92,7 +99,9 @@ class Statistics:
             "outputs": [_tensor_entry(tensor) for tensor in node.outputs],
             "start_cycle": times.start,
             "span": [times.first, times.end],
-            **_metrics(tally, workload.hardware, times.end - times.start),  # type: ignore[typeddict-item]
+            **_metrics(
+                tally, workload.hardware, times.end - times.start, _useful_multiply_adds(op, tally)
+            ),  # type: ignore[typeddict-item]
             "tiles": _tiles_entry(op.plans if is_first else ()),
         }
         if not is_first:
@@ -102,6 +111,9 @@ class Statistics:
         if is_first and op.plans:
             on_cores = (stage for stage in op.stages if isinstance(stage, CoreStage))
             entry["cores"] = sorted({core for stage in on_cores for core in stage.cores})
+        for layer, mapping in zip(group.layers, op.mappings, strict=False):
+            if layer.nodes[0].outputs == node.outputs:
+                entry["mapping"] = cast(MappingEntry, mapping.table(node.schedule.mapping))
         if node.lowering.is_estimated and group.placement == "host":
             entry["estimated"] = True
         if is_first and op.search:
@@ -125,7 +137,7 @@ class Statistics:
             "format": FORMAT,
             "program": {"name": "tilespad", "version": VERSION},
             "workload": workload.name,
-            **_metrics(total, workload.hardware, self.now),  # type: ignore[typeddict-item]
+            **_metrics(total, workload.hardware, self.now, self._useful_multiply_adds),  # type: ignore[typeddict-item]
             "memories": self._memories(),
             "peaks": _peaks(workload.hardware),
             "bottleneck": unit,
@@ -157,10 +169,20 @@ class Statistics:
         }
 
 
-def _metrics(tally: Tally, hardware: Hardware, elapsed_cycles: int) -> Metrics:
-    """What an op and the whole run both report."""
+def _multiply_adds(tally: Tally, *kinds: str) -> int:
+    return sum(count for (kind, _), count in tally.operations.items() if kind in kinds)
+
+
+def _useful_multiply_adds(op: PlannedOp, tally: Tally) -> int:
+    """The matrix unit's, without those that a chain repeats."""
+    done = _multiply_adds(tally, MULTIPLY_ADD)
+    needed = (math.prod(one.sizes.values()) for one in op.mappings if one.unit == "matrix")
+    return min(done, sum(needed)) if done else 0
+
+
+def _metrics(tally: Tally, hardware: Hardware, elapsed_cycles: int, useful: int) -> Metrics:
+    """What an op and the whole run both report. `useful` counts multiply-adds."""
     events, energy, cycles = tally.events, energy_pj(tally, hardware), tally.cycles.total()
-    multiply_adds = sum(n for (kind, _), n in tally.operations.items() if kind == MULTIPLY_ADD)
     possible = elapsed_cycles * _peaks(hardware)["multiply_adds_per_cycle"]
     return {
         "cycles": {
@@ -172,11 +194,11 @@ def _metrics(tally: Tally, hardware: Hardware, elapsed_cycles: int) -> Metrics:
         "time_seconds": cycles / hardware.clock_mhz / 1e6,
         "traffic_bytes": {"read": events["read_bytes"], "written": events["written_bytes"]},
         "scratchpad_peak_bytes": tally.scratchpad_peak_bytes,
-        "matrix_utilisation": multiply_adds / max(1, possible),
+        "matrix_utilisation": useful / max(1, possible),
         "energy_pj": {"total": sum(energy.values()), **energy},
         "counters": {
-            "vector_operations": tally.operations.total() - multiply_adds,
-            "multiply_adds": multiply_adds,
+            "vector_operations": tally.operations.total() - _multiply_adds(tally, MULTIPLY_ADD),
+            "multiply_adds": _multiply_adds(tally, MULTIPLY_ADD, LANE_MULTIPLY_ADD),
             "dram_bytes": events["dram_bytes"],
             "flush_cycles": events["flush_cycles"],
             "l2_hit_lines": events["l2_hit_lines"],

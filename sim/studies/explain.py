@@ -12,7 +12,9 @@ from tilespad.accel.spec.memories import own_memories
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.inputs.workload import Workload
 from tilespad.sim.run.runner import Options, planned
+from tilespad.sim.studies.loop_nest import loop_nest
 from tilespad.sim.studies.whereabouts import whereabouts
+from tilespad.tiling.pins import as_toml
 from tilespad.tiling.plan import Plan, steps_in
 
 _COMMANDS_SHOWN = 12
@@ -21,11 +23,16 @@ _COMMANDS_SHOWN = 12
 def explanation(workload: Workload) -> Iterator[str]:
     """Every group in the order of issue, and then where each tensor lives."""
     segments = list(planned(workload, Options(values=False)).segments(any_names=False))
+    pins = {node.outputs: node.schedule.mapping for node in workload.graph.nodes}
     yield f"{workload.name} on {workload.hardware_name}"
     yield from (f"Note: {note}" for note in workload.notes)
     for op in (op for segment in segments for op in segment.ops):
         yield ""
         yield from _heading(op.group)
+        for layer, mapping in zip(op.group.layers, op.mappings, strict=False):
+            yield f"  Mapping of {layer.nodes[0].name}, as pins would have it"
+            table = mapping.table(pins[layer.nodes[0].outputs])
+            yield from (f"    {key} = {as_toml(value)}" for key, value in table.items())
         stages = [stage for stage in op.stages if isinstance(stage, CoreStage)]
         for number, (plan, stage) in enumerate(zip(op.plans, stages, strict=True), 1):
             if len(stages) > 1:
@@ -44,33 +51,31 @@ def _heading(group: Group) -> Iterator[str]:
         if group.placement == "folded":
             inputs = inputs or "..."  # a folded op lets go of its constants
         yield f"{outputs} = {node.operator.name}({inputs})"
-    fused = ", fused into one kernel" if len(group.nodes) > 1 else ""
+    fused = ", fused into one kernel" if len(group.nodes) > len(group.layers) == 1 else ""
     reason = "; ".join(filter(None, (*(node.reason for node in group.nodes), group.reason)))
     yield f"  Placement: {group.placement}{fused}" + (f" ({reason})" if reason else "")
 
 
 def _plan_lines(plan: Plan, stage: CoreStage, hardware: Hardware) -> Iterator[str]:
-    tile, buffers, order = plan.choice
+    where = f", on {_cores_text(stage.cores)}" * (hardware.cores > 1)
     yield "  Tile plan"
-    yield f"    {plan.output_tiles:,} output tile(s) of {list(plan.output_tile)}, {buffers} buffer(s) per operand"
-    yield f"    loops {list(plan.loops)} in steps of {list(tile)}, outermost first {list(order + plan.reduced)}"
-    if plan.chunks > 1:
-        yield f"    the reduced loops {list(plan.reduced)} stream through in {plan.chunks:,} chunks"
-    if hardware.cores > 1:
-        yield f"    on {_cores_text(stage.cores)}"
+    yield f"    {plan.output_tiles:,} output tile(s) of {list(plan.output_tile)}{where}"
+    yield from (f"    {line}" for line in loop_nest(plan, len(stage.cores)))
     yield from _map_lines(stage, hardware)
-    for number, (inner, _) in enumerate(steps := list(steps_in(plan.body, plan.counts)), 1):
-        step = inner.last or inner
+    steps = [step for feed in reversed([*plan.feeds.values()]) for step in feed]
+    steps += [step.last or step for step, _ in steps_in(plan.body, plan.counts)]
+    for number, step in enumerate(steps, 1):
         if step.program:
             part = f", part {number} of {len(steps)}" if len(steps) > 1 else ""
-            inputs = ", ".join(f"input {n} is {plan.operands[n].name}" for n in step.reads)
+            read = zip(step.program.inputs, step.reads, strict=True)
+            inputs = ", ".join(f"input {n} is {plan.operands[at].label}" for n, at in read)
             yield f"  Vector program{part} ({inputs or 'no inputs'})"
             yield from (f"    {line}" for line in step.program.listing())
     yield "  Commands"
-    stream = itertools.chain.from_iterable(map(stage.commands(), range(stage.jobs)))
+    stream = itertools.chain.from_iterable(map(stage.commands(), stage.shares[0]))
     for command in itertools.islice(stream, _COMMANDS_SHOWN):
         yield f"    {_command_line(command, hardware)}"
-    if next(stream, None):
+    if next(stream, None) or len(stage.shares) > 1:
         yield f"    ... ({plan.steps:,} steps in all)"
 
 

@@ -68,7 +68,7 @@ def test_explain(cli):
     assert code == 0
     assert all(
         text in out
-        for text in ("8 chunks", "scratchpad1", "reduce_sum.float32", "load   long_rows+16384")
+        for text in ("in 8 tiles", "scratchpad1", "reduce_sum.float32", "load   long_rows+16384")
     )
 
 

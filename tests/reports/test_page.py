@@ -109,6 +109,7 @@ def test_names_appear_as_typed(reports):
         assert [name for name in NAMES if not any(t.startswith(name) for t in texts)] == []
 
 
+@pytest.mark.slow
 def test_the_same_json_gives_the_same_bytes_whatever_the_users_style(reports, tmp_path):
     (tmp_path / "matplotlibrc").write_text("font.size: 20\nsavefig.facecolor: red\n")
     script = f"import tilespad; tilespad.load({str(reports / 'run.json')!r}).report('again')"

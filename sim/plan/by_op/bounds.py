@@ -124,8 +124,8 @@ class Bounds:
             costs = [self._transfer(operand, operand.shape(extents)) for operand in chosen]
             return max([sum(c.queue_cycles for c in costs), *(c.latency_cycles for c in costs)])
 
-        first = _step_of(plan.body[0]).on_turn(0, plan.chunks)
-        last = _step_of(plan.body[-1]).on_turn(plan.chunks - 1, plan.chunks)
+        first = _step_of(plan.body[0]).on_turn(True, False)
+        last = _step_of(plan.body[-1]).on_turn(False, True)
         # Of several cores, any may have the smallest tile, which is the plan's last.
         smallest = _extents(plan, plan.jobs - 1)
         opening = plan.choice.tile if cores == 1 else smallest
@@ -139,7 +139,7 @@ class Bounds:
     def _all_loads(
         self, plan: Plan, operand: Operand, cores: int
     ) -> Iterator[tuple[LeastCost, float]]:
-        tile, buffers, order = plan.choice
+        tile, buffers, order = plan.choice[:3]
         for axis in operand.windows:
             assert axis.window
             several = plan.counts[axis.loop] * plan.counts[axis.window.tap_loop] > 1

@@ -9,8 +9,11 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.plan.by_op.residency import L2Contents
 from tilespad.sim.plan.by_op.search import search
+from tilespad.sim.plan.mapping.effort import THOROUGH
+from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip
 from tilespad.tiling.launch import stages_of
+from tilespad.tiling.mapping import OpMapping, mappings_of
 from tilespad.tiling.request import checked_plan, scheduled
 from tilespad.tiling.tilers import tiler_for
 
@@ -27,11 +30,16 @@ class OpByOp:
         self._l2_hit_shares = {group: l2.run(group) for group in groups}
         self._planned: dict[Hashable, PlannedOp] = {}
         self.steps = 0
+        self._variants = Variants(hardware, THOROUGH)
         for done, group in enumerate(groups):
             progress(done / len(groups))
             if (key := self._key(group)) not in self._planned:
                 self._planned[key] = self._plan(group, None)
             self.steps += sum(plan.steps for plan in self._planned[key].plans)
+
+    def mappings(self) -> Iterator[tuple[Group, Sequence[OpMapping]]]:
+        """Of each group."""
+        return ((group, _mappings(self._planned[self._key(group)], group)) for group in self.groups)
 
     def segments(self, *, any_names: bool) -> Iterator[PlannedSegment]:
         """With `any_names`, the stages may be those of an identical group on other tensors."""
@@ -43,7 +51,8 @@ class OpByOp:
             if uses_left[key]:
                 self._planned[key] = twin
             is_usable = any_names or twin.group is group
-            op = twin._replace(group=group) if is_usable else self._staged(self._plan(group, twin))
+            op = twin if is_usable else self._staged(self._plan(group, twin))
+            op = op._replace(group=group, mappings=_mappings(twin, group))
             segment = Segment(op.stages, l2_hit_shares=self._l2_hit_shares[op.group])
             yield PlannedSegment([op], segment, key, uses_left[key] > 0)
 
@@ -53,12 +62,16 @@ class OpByOp:
         return op._replace(stages=op.stages or stages_of(op.plans, op.group.schedule, cores))
 
     def _key(self, group: Group) -> Hashable:
+        if group.schedule.mapping:
+            return group
         return group.signature, tuple(self._l2_hit_shares[group].values())
 
     def _plan(self, group: Group, twin: PlannedOp | None) -> PlannedOp:
+        if group.placement != "accelerator":
+            return off_chip(group)
+        if group.schedule.mapping:
+            return self._pinned(group)
         with located(group.nodes[0].label):
-            if group.placement != "accelerator":
-                return off_chip(group)
             hardware, schedule, report = self._hardware, group.schedule, None
             tilers = [tiler_for(pattern, hardware, schedule) for pattern in group.lowering.patterns]
             if twin:
@@ -74,4 +87,25 @@ class OpByOp:
             else:
                 choices = [scheduled(tiler) for tiler in tilers]
             plans = tuple(map(checked_plan, tilers, choices))
-            return PlannedOp(group, plans, (), report)
+            mappings = () if twin else mappings_of(tilers, plans, hardware.cores)
+            return PlannedOp(group, plans, (), report, mappings)
+
+    def _pinned(self, group: Group) -> PlannedOp:
+        """The mapper settles what the pins leave open."""
+        op, pins = self._variants.op_of(group), group.schedule.mapping
+        with located(group.nodes[0].label):
+            if pins.depth_first:
+                raise pins.unmet("depth_first", 'ops run in turn; set schedule.plan = "graph"')
+            plans = tuple(plan for plan, _ in op.alone(self._hardware))
+        return PlannedOp(
+            group, plans, (), None, mappings_of(op.tilers, plans, self._hardware.cores)
+        )
+
+
+def _mappings(twin: PlannedOp, group: Group) -> Sequence[OpMapping]:
+    if twin.group is group or not twin.mappings:
+        return twin.mappings
+    theirs, own = (
+        [t.name for t in one.inputs + one.lowering.outputs] for one in (twin.group, group)
+    )
+    return [mapping.renamed(dict(zip(theirs, own, strict=True))) for mapping in twin.mappings]

@@ -1,21 +1,21 @@
 """A schedule in the making: the passes add homes, fetches and plans to it in turn."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilespad.accel.isa.stages import Home, Homes, distinct_buffers
-from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip, memories_of, own_memories, shared_memories
-from tilespad.sim.plan.whole_graph.ops import Cost, Op
+from tilespad.sim.plan.mapping.mapper import dram_energy_weight
+from tilespad.sim.plan.mapping.ops import Cost, Op
+from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.sim.plan.whole_graph.space import Space
 from tilespad.sim.plan.whole_graph.uses import Stored, stored_by_name
 from tilespad.sim.plan.whole_graph.waves import waves_of
 from tilespad.tiling.plan import Plan
 from tilespad.tiling.prices import Source
 
-_DRAM_WEIGHTS = {True: 0.25, False: 0.02}
-_SHARE_STEPS = 16  # shares are rounded down to this many steps, so that prices recur
+_DRAM_WEIGHTS = {True: 0.25, False: 0}
 
 
 class PlannedFetch(NamedTuple):
@@ -29,15 +29,17 @@ class Draft:
     """For a given number of cores."""
 
     def __init__(
-        self, ops: Sequence[Op], outputs: Sequence[str], hardware: Hardware, cores: int
+        self, ops: Sequence[Op], outputs: Sequence[str], variants: Variants, cores: int
     ) -> None:
-        self.hardware = hardware
+        hardware = self.hardware = variants.hardware
+        self.dram_energy_weight = dram_energy_weight(hardware, variants.cycles_per_pj)
         self.waves = waves_of(ops, hardware, cores)
         self.stored = stored_by_name(self.waves, outputs)
         self.space = Space(hardware)
         # A core cannot reach another's SRAM, so only a lone core's can hold whole tensors.
         self.pools: list[OnChip] = own_memories(hardware) * (cores == 1) + shared_memories(hardware)
         self.fetches: defaultdict[int, list[PlannedFetch]] = defaultdict(list)  # by wave of issue
+        self.fetch_option: int | None = None  # what every op fetches, whatever the estimates say
         self.plans: dict[Op, list[tuple[Plan, range]]] = {}  # each with its cores
         self.costs: dict[Op, Cost] = {}
 
@@ -58,8 +60,7 @@ class Draft:
             if name not in homes:
                 return Source()
             home, size = homes[name][-1], self.stored[name].tensor.size
-            steps = _SHARE_STEPS * home.end // size
-            return Source(memories_of(self.hardware)[home.buffer.memory], steps / _SHARE_STEPS)
+            return Source.of(memories_of(self.hardware)[home.buffer.memory], home.end / size)
 
         return source
 
@@ -74,6 +75,11 @@ class Draft:
         """The DRAM's idle time is worth something while it can fetch for later ops."""
         has_later_ops = any(later.cores for later in self.waves[wave + 1 : wave + 2])
         return _DRAM_WEIGHTS[bool(self.pools) and has_later_ops]
+
+    def fetching_cost(self, size_bytes: int, wave: int) -> float:
+        """Of the DRAM's time and energy."""
+        weight = self.dram_weight(wave) + self.dram_energy_weight
+        return weight * size_bytes / self.hardware.dram_bytes_per_cycle
 
     def settle(self, homes: Mapping[Stored, Sequence[Home]], waves: range) -> None:
         """Give tensors their homes for these waves."""
@@ -94,6 +100,12 @@ class Draft:
         first = next(iter(homes)).served[0]
         named = {stored.served[0].operand.name: some for stored, some in homes.items()}
         self.fetches[wave].append(PlannedFetch(first.op, named))
+
+    def outline(self) -> Hashable:
+        """Equal for finished drafts that would run alike."""
+        plans = tuple((op, plan.choice) for op, some in self.plans.items() for plan, _ in some)
+        homes = (home for stored in self.stored.values() for home in stored.homes)
+        return plans, tuple((h.buffer.name, h.buffer.memory, h.first, h.end, h.core) for h in homes)
 
     def _serves(self, stored: Stored, op: Op, name: str) -> bool:
         return stored.is_kept or any(

@@ -11,15 +11,16 @@ from tilespad.accel.isa.dtypes import BYTES
 from tilespad.accel.isa.stages import Home
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip
+from tilespad.sim.plan.mapping.ops import Op
 from tilespad.sim.plan.whole_graph.draft import Draft
 from tilespad.sim.plan.whole_graph.homes import is_read_once
-from tilespad.sim.plan.whole_graph.ops import Op
 from tilespad.sim.plan.whole_graph.space import ALIGNMENT_BYTES, Gap, address_in, largest, without
 from tilespad.sim.plan.whole_graph.uses import Stored, size_bytes_of
 
 _MOST_WAVES_AHEAD = 256
 _USABLE = 0.9  # of the idle time that the estimates promise
 _MOST_PIECES = 16
+FETCH_OPTIONS = 3  # from all that fits down to nothing
 
 
 class Window(NamedTuple):
@@ -91,7 +92,10 @@ def fetch_for(draft: Draft, idle: IdleTime, op: Op, wave: int) -> None:
         rate, windows = fetch_bytes_per_cycle(hardware, memory), idle.windows(memory, wave)
         wanted = [stored for stored in sources_of(draft, op) if stored.suits(memory)]
         best, least = None, draft.cost(op, wave).cost
-        for pieces in _options(wanted, windows, memory, rate):
+        options = list(_options(wanted, windows, memory, rate))
+        if draft.fetch_option is not None:
+            options, least = options[::-1][draft.fetch_option :][:1], math.inf
+        for pieces in options:
             issues = list(_homes_in(pieces, wanted, memory))
             homes = _joined(issues)
             if not homes:
@@ -101,7 +105,7 @@ def fetch_for(draft: Draft, idle: IdleTime, op: Op, wave: int) -> None:
             draft.unsettle(homes, range(wave, wave + 1))
             size_bytes = size_bytes_of(homes.values())
             cost += max(0, _late_cycles(issues, rate, hardware))
-            cost += draft.dram_weight(wave) * size_bytes / hardware.dram_bytes_per_cycle
+            cost += draft.fetching_cost(size_bytes, wave)
             if cost < least:
                 best, least = issues, cost
         draft.settle(_joined(best or ()), range(wave, wave + 1))

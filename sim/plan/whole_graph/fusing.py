@@ -1,37 +1,32 @@
 """From groups to ops. Where fusion is the planner's choice, it keeps the fusions that pay."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 
-from tilespad._support.errors import TilespadError, located
-from tilespad.accel.spec.hardware import Hardware
+from tilespad._support.errors import TilespadError
 from tilespad.sim.graph.fusion import halves
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
+from tilespad.sim.plan.mapping.ops import Op, rough_cost
+from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.sim.plan.whole_graph.layouts import laid_out
-from tilespad.sim.plan.whole_graph.mapper import Mapper
-from tilespad.sim.plan.whole_graph.ops import Op, rough_cost
-from tilespad.tiling.tilers import tiler_for
 
 
 def ops_of(
-    groups: Sequence[Group], graph: Graph, hardware: Hardware, progress: Callable[[float], None]
+    groups: Sequence[Group], graph: Graph, variants: Variants, progress: Callable[[float], None]
 ) -> list[Op]:
     """In an order in which they can run."""
-    fuser, ops = _Fuser(graph, hardware), []
+    fuser, ops = _Fuser(graph, variants), []
     for done, group in enumerate(groups):
         progress(done / len(groups))
         ops += fuser.ops_of(group)
-    ops = laid_out(ops, graph, hardware, fuser._op)
-    for op in [op for op in ops if op.tilers][:1]:
-        op.is_first = True
-    return ops
+    return laid_out(ops, graph, variants.hardware, variants.op_of)
 
 
 class _Fuser:
-    def __init__(self, graph: Graph, hardware: Hardware) -> None:
+    def __init__(self, graph: Graph, variants: Variants) -> None:
         self._halves = halves(graph)
-        self._hardware = hardware
-        self._mappers: dict[Hashable, list[Mapper]] = {}
+        self._hardware = variants.hardware
+        self._op = variants.op_of
 
     def ops_of(self, group: Group) -> list[Op]:
         """A group is halved for as long as it does not fit, or its halves are quicker."""
@@ -52,12 +47,3 @@ class _Fuser:
         hardware = self._hardware
         least = hardware.host.launch_cycles
         return sum(max(least, rough_cost(op, hardware, hardware.cores).cycles) for op in ops)
-
-    def _op(self, group: Group) -> Op:
-        if group.placement != "accelerator":
-            return Op(group)
-        with located(group.nodes[0].label):
-            tilers = [tiler_for(p, self._hardware, group.schedule) for p in group.lowering.patterns]
-            if group.signature not in self._mappers:
-                self._mappers[group.signature] = [Mapper(tiler) for tiler in tilers]
-        return Op(group, tilers, self._mappers[group.signature])

@@ -76,7 +76,9 @@ def _hold_launches(stages: Sequence[Stage]) -> None:
         needed = list(dict.fromkeys(gate for name in stage.reads for gate in gates.get(name, ())))
         if isinstance(stage, CoreStage):
             first = opening[stage.op]
-            first.waits += [gate for gate in needed if gate not in first.waits]
+            first.waits += [
+                gate for gate in needed if gate.op != stage.op and gate not in first.waits
+            ]
             gates |= {name: [launches[stage.op]] for name in stage.writes}
         elif isinstance(stage, HostStage):
             opening.setdefault(stage.op, stage)

@@ -80,9 +80,5 @@ def _cost(draft: Draft, stored: Stored) -> float:
         cycles = home.buffer.size_bytes / fetch_bytes_per_cycle(draft.hardware, memory)
         is_hidden = stored.is_source and stored.waves[0] > 0
         cost += cycles * (not is_hidden)
-        cost += (
-            draft.dram_weight(stored.waves[0])
-            * home.buffer.size_bytes
-            / draft.hardware.dram_bytes_per_cycle
-        )
+        cost += draft.fetching_cost(home.buffer.size_bytes, stored.waves[0])
     return cost

@@ -16,13 +16,11 @@ from tilespad.ops.language.patterns import Pattern, Tensor
 from tilespad.sim.graph.copies import alias_across, is_movement, padded_alias
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
-from tilespad.sim.graph.restriding import by_falling_stride, restrided
+from tilespad.sim.graph.restriding import restrided
 from tilespad.sim.graph.storage import Alias, Storage
 from tilespad.sim.graph.transposed_fusion import fused_across_transposes
-from tilespad.sim.plan.whole_graph.ops import Op, rough_cost
-from tilespad.tiling.allocation import whole_rooms
+from tilespad.sim.plan.mapping.ops import Op, rough_cost
 from tilespad.tiling.movement import through_lanes
-from tilespad.tiling.prices import Source
 
 _TOLERANCE = 1.03  # the estimates are rough, and a copy also takes room and energy
 _MOST_LOOKED_AHEAD = 4  # movements
@@ -225,20 +223,14 @@ class _Estimates:
 
     def quicker_way(self, movement: Group, pattern: Pattern) -> Pattern:
         """A copy is the DMA's work alone, or is loaded as it lies and shuffled."""
-        if pattern.body is None:
-            (read,) = pattern.inputs
-            as_it_lies = by_falling_stride([axis for axis in read.axes if axis.stride])
-            if shuffled := through_lanes(pattern, as_it_lies, self._hardware.vector.lanes):
-                ways = pattern, shuffled
-                return min(ways, key=lambda way: self.of(_with_patterns(movement, (way,))))
+        if shuffled := through_lanes(pattern, self._hardware.vector.lanes):
+            ways = pattern, shuffled
+            return min(ways, key=lambda way: self.of(_with_patterns(movement, (way,))))
         return pattern
 
     def _cost(self, op: Op) -> float:
         hardware = self._hardware
-        if op.group.schedule.fuse is False:  # layouts change last bits, which room must not
-            cost = op.cost(lambda _: Source(), whole_rooms(hardware), hardware.cores)
-        else:
-            cost = rough_cost(op, hardware, hardware.cores)
+        cost = rough_cost(op, hardware, hardware.cores, in_dram=op.group.schedule.fuse is False)
         return max(hardware.host.launch_cycles, cost.cost)
 
 

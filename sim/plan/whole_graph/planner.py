@@ -1,38 +1,45 @@
 """The passes that make one segment of a whole graph.
 
-1. `fusing`: which nodes run as one op.
-2. `waves`: the order of the ops, and which share the cores.
-3. `homes`: the tensors that stay on chip.
-4. Wave by wave, `fetching` and the `mapper`: what is fetched ahead, and each op's tiles.
-5. `shards`: what several cores can keep in the room that is left in their own SRAMs.
-6. `hazards`: what each stage waits for.
+1. `fusing`: which nodes run as one op, and on which unit.
+2. `depth_first`: which ops run as one chain.
+3. `waves`: the order of the ops, and which share the cores.
+4. `homes`: the tensors that stay on chip.
+5. Wave by wave, `fetching` and the mapper: what is fetched ahead, and each op's tiles.
+6. `shards`: what several cores can keep in the room that is left in their own SRAMs.
+7. `hazards`: what each stage waits for.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
 from tilespad._support.errors import located
 from tilespad.accel.isa.stages import Fetch, Segment, Stage
-from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.memories import memories_of
+from tilespad.accel.spec.memories import memories_of, shared_memories
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.graph.nodes import Graph
+from tilespad.sim.plan.mapping.effort import THOROUGH, effort_for
+from tilespad.sim.plan.mapping.ops import NO_ROOM, Op, rough_cost, total_cost
+from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip, on_cores
+from tilespad.sim.plan.whole_graph.depth_first import chained
 from tilespad.sim.plan.whole_graph.draft import Draft
-from tilespad.sim.plan.whole_graph.fetching import IdleTime, fetch_for
+from tilespad.sim.plan.whole_graph.fetching import FETCH_OPTIONS, IdleTime, fetch_for
 from tilespad.sim.plan.whole_graph.fusing import ops_of
 from tilespad.sim.plan.whole_graph.hazards import add_waits
 from tilespad.sim.plan.whole_graph.homes import settle_tensors
-from tilespad.sim.plan.whole_graph.ops import Op, total_cost
+from tilespad.sim.plan.whole_graph.judge import Judge
 from tilespad.sim.plan.whole_graph.shards import fetch_shards, keep_shards
 from tilespad.sim.plan.whole_graph.uses import size_bytes_of
 from tilespad.tiling.allocation import whole_rooms
 from tilespad.tiling.launch import stages_of
+from tilespad.tiling.mapping import OpMapping, mappings_of
 from tilespad.tiling.prices import Source
 
-_FEW_WAVES = 6
-_MARGIN = 1.1  # estimates that differ by less than this are settled by simulation
+_SHORT = 100  # times the wait for a launch and the DRAM
+# Estimates that differ by less are settled by simulation: a bound, and those of whole drafts.
+_MARGIN, _WIDE_MARGIN = 1.1, 1.3
 
 
 class WholeGraph:
@@ -45,32 +52,71 @@ class WholeGraph:
         hardware: Hardware,
         progress: Callable[[float], None],
     ) -> None:
-        outputs = graph.outputs
-        ops = ops_of(groups, graph, hardware, lambda share: progress(share / 2))
-        draft = _drafted(ops, outputs, hardware, hardware.cores, lambda s: progress((1 + s) / 2))
-        self._planned = _assembled(draft)
-        # One core can keep whole tensors in its own SRAM, which may beat several on a slow DRAM.
-        if hardware.cores > 1 and _least_alone(ops, hardware) < _MARGIN * _cycles_of(draft):
-            alone = _assembled(_drafted(ops, outputs, hardware, 1, lambda _: None))
-            self._planned = min(
-                (self._planned, alone), key=lambda p: simulate(hardware, p.segment).total_cycles
-            )
+        effort = effort_for(groups)
+        judge = Judge(hardware, groups[0].schedule.objective if groups else "cycles")
+        self._planned = judge.best(_plans(groups, graph, Variants(hardware, effort), progress))
+        if cycles_per_pj := judge.cycles_per_pj(self._planned):
+            frugal = _plans(groups, graph, Variants(hardware, effort, cycles_per_pj), progress)
+            self._planned = judge.best([self._planned, *frugal])
         self.groups = [op.group for op in self._planned.ops]
         self.steps = sum(plan.steps for op in self._planned.ops for plan in op.plans)
+
+    def mappings(self) -> Iterator[tuple[Group, Sequence[OpMapping]]]:
+        """Of each group's layers."""
+        return ((op.group, op.mappings) for op in self._planned.ops)
 
     def segments(self, *, any_names: bool) -> Iterator[PlannedSegment]:
         """There is just the one."""
         yield self._planned
 
 
+def _plans(
+    groups: Sequence[Group], graph: Graph, variants: Variants, progress: Callable[[float], None]
+) -> list[PlannedSegment]:
+    """Those between which the estimates cannot decide."""
+    hardware, outputs = variants.hardware, graph.outputs
+    ops = ops_of(groups, graph, variants, lambda share: progress(share / 2))
+    in_chains, apart = (chained(ops, outputs, variants, only_pinned=only) for only in (False, True))
+    draft = _drafted(in_chains, outputs, variants, hardware.cores, lambda s: progress((1 + s) / 2))
+    drafts = [draft]
+    if len(in_chains) < len(apart) and variants.effort.is_careful:
+        drafts.append(_drafted(apart, outputs, variants, hardware.cores))
+    has_parts = any(tiler.pattern.parts for op in ops for tiler in op.tilers)
+    if has_parts:
+        ops = ops_of(groups, graph, variants.without_parts(), lambda share: None)
+        apart = chained(ops, outputs, variants, only_pinned=True)
+    if has_parts and variants.effort.is_careful:
+        drafts.append(_drafted(apart, outputs, variants, hardware.cores))
+    # One core can keep whole tensors in its own SRAM, which may beat several on a slow DRAM.
+    if hardware.cores > 1 and _least_alone(apart, hardware) < _MARGIN * _cycles_of(draft):
+        drafts.append(_drafted(apart, outputs, variants, 1))
+    # In a short run, it matters how a fetch overlaps the launch, which no estimate sees.
+    waits = hardware.host.launch_cycles + hardware.memory.latency_cycles
+    if variants.effort is THOROUGH and _cycles_of(draft) < _SHORT * waits:
+        for cores, option in itertools.product({1, hardware.cores}, range(FETCH_OPTIONS)):
+            if (cores == 1 or shared_memories(hardware)) and not _needs_cores(
+                apart, hardware, cores
+            ):
+                drafts.append(_drafted(apart, outputs, variants, cores, fetch_option=option))
+    least = min(map(_cycles_of, drafts)) + _SHORT * waits
+    close = {
+        draft.outline(): draft for draft in drafts if _cycles_of(draft) <= _WIDE_MARGIN * least
+    }
+    return list(map(_assembled, close.values()))
+
+
 def _drafted(
     ops: Sequence[Op],
     outputs: Sequence[str],
-    hardware: Hardware,
+    variants: Variants,
     cores: int,
-    progress: Callable[[float], None],
+    progress: Callable[[float], None] = lambda share: None,
+    fetch_option: int | None = None,
 ) -> Draft:
-    draft = Draft(ops, outputs, hardware, cores)
+    for number, op in enumerate(op for op in ops if op.tilers):
+        op.is_first = not number
+    draft = Draft(ops, outputs, variants, cores)
+    draft.fetch_option = fetch_option
     settle_tensors(draft)
     copies = [s for s in dict.fromkeys(draft.stored.values()) if s.homes and not s.is_kept]
     copies.sort(key=lambda stored: -stored.waves[0])
@@ -101,14 +147,15 @@ def _map(draft: Draft, op: Op, wave: int) -> None:
     settings = op.settings(
         draft.source_of(op), draft.space.rooms(wave), len(cores), draft.dram_weight(wave)
     )
-    is_thorough = len(draft.waves) <= _FEW_WAVES
     with located(op.group.nodes[0].label):
-        chosen = [
-            mapper.choose(tiler, setting, homes, is_thorough=is_thorough)
-            for mapper, tiler, setting in zip(op.mappers, op.tilers, settings, strict=True)
-        ]
-    draft.plans[op] = [(plan, cores[: priced.cores]) for plan, priced in chosen]
+        chosen = op.mapped(list(settings), homes)
+    draft.plans[op] = [(plan, cores[: priced.choice.cores]) for plan, priced in chosen]
     draft.costs[op] = total_cost([priced for _, priced in chosen])
+
+
+def _needs_cores(ops: Sequence[Op], hardware: Hardware, cores: int) -> bool:
+    """Whether a pin asks for more than these."""
+    return any(rough_cost(op, hardware, cores) == NO_ROOM for op in ops)
 
 
 def _cycles_of(draft: Draft) -> float:
@@ -166,4 +213,6 @@ def _planned(draft: Draft, op: Op) -> PlannedOp:
     if not op.tilers:
         return off_chip(op.group)
     plans, cores = zip(*draft.plans[op], strict=True)
-    return on_cores(op.group, plans, stages_of(plans, op.group.schedule, cores, draft.homes_of(op)))
+    stages = stages_of(plans, op.group.schedule, cores, draft.homes_of(op))
+    mappings = mappings_of(op.tilers, plans, max(map(len, cores)))
+    return on_cores(op.group, plans, stages)._replace(mappings=mappings)

@@ -10,6 +10,7 @@ from tilespad.accel.cost.fetch import fetch_bytes_per_cycle
 from tilespad.accel.isa.dtypes import BYTES
 from tilespad.accel.isa.stages import Home
 from tilespad.accel.spec.memories import OnChip, own_memories
+from tilespad.sim.plan.mapping.ops import Op
 from tilespad.sim.plan.whole_graph.draft import Draft
 from tilespad.sim.plan.whole_graph.fetching import (
     IdleTime,
@@ -17,7 +18,6 @@ from tilespad.sim.plan.whole_graph.fetching import (
     hidden_bytes,
     sources_of,
 )
-from tilespad.sim.plan.whole_graph.ops import Op
 from tilespad.sim.plan.whole_graph.space import Gap, address_in, largest
 from tilespad.sim.plan.whole_graph.uses import Stored
 from tilespad.tiling.traffic import reach_on_cores
@@ -109,10 +109,9 @@ def _is_all_read(draft: Draft, op: Op, stored: Stored, touched: Ranges) -> bool:
     for _, number, position in _uses(draft, stored):
         (plan, cores), operand = draft.plans[op][number], op.tilers[number].streamed[position]
         elements = operand.distinct_bytes(plan.loops, plan.choice.tile) / BYTES[stored.tensor.dtype]
-        left: float = len(cores)
-        for loop in plan.choice.order:  # the outer loops are those that the cores share out
-            ways = min(left, plan.counts[loop])
-            elements, left = elements * (1 if loop in operand.loops else ways), left / ways
+        for level in plan.levels(len(cores)):
+            if level.loop not in operand.turns_with(plan.loops):
+                elements *= plan.counts[level.loop] / level.count
         read += elements
     return sum(map(len, touched.values())) <= 1.1 * read
 

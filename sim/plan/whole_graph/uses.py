@@ -10,7 +10,7 @@ from tilespad.accel.isa.stages import Home
 from tilespad.accel.spec.memories import OnChip
 from tilespad.ops.language.patterns import Tensor
 from tilespad.sim.graph.storage import Storage
-from tilespad.sim.plan.whole_graph.ops import Op
+from tilespad.sim.plan.mapping.ops import Op
 from tilespad.sim.plan.whole_graph.waves import Wave
 from tilespad.tiling.launch import is_copied
 from tilespad.tiling.operands import Operand

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from tilespad.accel.cost.host import host_time
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.sim.plan.mapping.ops import Op, rough_cost
 from tilespad.sim.plan.planned import host_work
-from tilespad.sim.plan.whole_graph.mapper import core_counts
-from tilespad.sim.plan.whole_graph.ops import Op, rough_cost
+from tilespad.tiling.menu import core_counts
 
 _READY_LOOKED_AT = 64
 _LEAST_SAVING = 0.1  # of the shorter one's cycles, for two to run side by side

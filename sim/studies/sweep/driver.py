@@ -28,6 +28,14 @@ from tilespad.sim.studies.sweep.pool import local_rows
 from tilespad.sim.studies.sweep.preflight import check_grid, check_not_broken
 from tilespad.sim.studies.sweep.shipping import packed
 
+_PLANNING_KEYS = (
+    "schedule",
+    "schedule.plan",
+    "hardware",
+    "hardware.base",
+    "hardware.schedule.plan",
+)
+
 
 @dataclass(frozen=True)
 class Question:
@@ -87,8 +95,12 @@ def run_sweep(request: Request, question: Question, execution: Execution) -> dic
         has_accuracy=has_accuracy,
     )
     # An open .npz file is a mapping too, but could not be sent to a worker.
-    job = Job(replace(request, inputs=dict(request.inputs)), bool(question.values), has_accuracy)
+    request = replace(request, inputs=dict(request.inputs))
+    job = Job(request, bool(question.values), has_accuracy)
     workload, overridden = check_grid(job, grid)
+    # Under "ops" no point depends on the objective, so a journal serves for any.
+    if workload.schedule.plan == "graph" or any(lowered(key) in _PLANNING_KEYS for key in grid):
+        job = replace(job, request=replace(request, objective=goal.objective))
     rows = _rows(job, grid, execution)
     check_not_broken(job, rows)
     points = [{"settings": s, **row} for s, row in zip(points_of(grid), rows, strict=True)]

@@ -6,8 +6,8 @@ from functools import reduce
 from typing import Any
 
 from tilespad._support.errors import TilespadError, located
-from tilespad._support.schema import lowered
 from tilespad.accel.spec.memories import on_chip_bytes
+from tilespad.sim.inputs.settings import spelling
 from tilespad.sim.inputs.workload import Request, Workload, open_workload, origin_of
 from tilespad.sim.run.accuracy import Accuracy
 from tilespad.sim.run.runner import Options, run_workload
@@ -30,8 +30,8 @@ class Job:
 
     def opened(self, settings: Settings) -> Workload:
         """The workload at a point, whose settings win over the request's."""
-        varied = set(map(lowered, settings))
-        kept = {k: v for k, v in self.request.settings.items() if lowered(k) not in varied}
+        varied = set(map(spelling, settings))
+        kept = {k: v for k, v in self.request.settings.items() if spelling(k) not in varied}
         return open_workload(replace(self.request, settings=kept | settings))
 
     def row(self, settings: Settings, tick: Callable[[], None] = lambda: None) -> Row:

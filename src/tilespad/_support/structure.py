@@ -154,6 +154,18 @@ class TilesEntry(TypedDict):
     op: NotRequired[str]  # in a sweep's point
 
 
+class MappingEntry(TypedDict):
+    tile: dict[str, Count]
+    order: list[str]
+    keep: list[str]
+    split: list[str]
+    unit: str
+    cores: Count
+    buffers: dict[str, Count]
+    parts: NotRequired[Count]
+    depth_first: NotRequired[bool]
+
+
 class SearchEntry(TypedDict):
     fit_cycles: Count
     points: NotRequired[Count]
@@ -174,6 +186,7 @@ class OpEntry(Metrics):
     bottleneck: NotRequired[str]
     estimated: NotRequired[bool]
     fused_into: NotRequired[str]
+    mapping: NotRequired[MappingEntry]
     reason: NotRequired[str]
     schedule: NotRequired[dict[str, Any]]
     search: NotRequired[SearchEntry]

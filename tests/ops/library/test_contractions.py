@@ -23,6 +23,7 @@ SETTINGS = st.fixed_dictionaries(
         "schedule.staging": st.sampled_from(["copy", "in-place"]),
     }
 )
+pytestmark = pytest.mark.usefixtures("hasty_mapper")
 
 
 def exact_conv(x, w, stride=(1, 1), pads=(0, 0, 0, 0), dilation=(1, 1), groups=1):
@@ -216,6 +217,7 @@ def test_bias_batch_norm_and_activation_fuse_onto_the_output_tile():
     ],
     ids=["matmul", "conv"],
 )
+@pytest.mark.slow
 def test_a_larger_scratchpad_never_moves_more(workload, preset):
     sizes = [int(4096 * 1.35**n) for n in range(16)]
     results = [timing(workload, OP_BY_OP | {"hardware.scratchpad.bytes": n}, preset) for n in sizes]

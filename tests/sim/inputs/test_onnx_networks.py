@@ -19,6 +19,7 @@ _ALSO = [("squeezenet", preset) for preset in ("axi-dma", "ascend-mini", "ascend
 _ALSO += [("zfnet512", "edge-npu")]
 FREE = {"ConstantOfShape", "Unsqueeze", "Reshape", "Dropout"}
 FREE_IN_MINILM = FREE | {"Constant", "Shape", "Gather", "Concat", "Slice"}
+pytestmark = pytest.mark.usefixtures("hasty_mapper")
 
 
 def light(network):
@@ -34,6 +35,7 @@ def cases(is_default):
 
 
 @pytest.mark.parametrize(("network", "preset"), cases(not os.environ.get("TILESPAD_ALL_NETWORKS")))
+@pytest.mark.slow
 def test_every_node_is_accounted_for(network, preset):
     model = onnx.load(light(network))
     result = tilespad.run(light(network), preset, values=False).to_dict()
@@ -87,6 +89,7 @@ def worst_cosine(states, wanted):
 
 @pytest.mark.parametrize("fuse", [False, True])
 @pytest.mark.parametrize(("precision", "least"), [("float32", 0.99999), ("float16", 0.999)])
+@pytest.mark.slow
 def test_minilm_matches_onnxruntime_on_every_token(minilm, precision, least, fuse):
     path, inputs, types, wanted = minilm
     options = {"settings": {"schedule.fuse": fuse}, "precision": precision, "accuracy": False}

@@ -79,6 +79,7 @@ def checked_placement(case):
     return op["placement"]
 
 
+@pytest.mark.slow
 def test_node_tests_pass_and_the_manual_counts_them():
     """One test for all, since onnx takes seconds to make the cases in each process."""
     with warnings.catch_warnings(action="ignore"):

@@ -39,6 +39,7 @@ def distinct_tiles(opened, buffers):
 @pytest.mark.parametrize(
     ("preset", "scratchpad_bytes"), [("smv", 2048), ("axi-dma", 2048), ("ascend-mini", 12288)]
 )
+@pytest.mark.slow
 def test_best_matches_an_exhaustive_search(case, preset, scratchpad_bytes):
     room = {"hardware.scratchpad.bytes": scratchpad_bytes}
 

@@ -101,7 +101,7 @@ def test_the_host_runs_its_op_beside_the_cores():
     )
 
 
-def test_branches_that_cannot_be_split_get_a_core_each():
+def test_branches_that_would_split_poorly_get_a_core_each():
     tensors = {name: {"shape": [1, 20_000]} for name in "abcd"}
     workload = {"tensors": tensors, "ops": [op("softmax", name, name * 2) for name in tensors]}
     one, four = (timing(workload, GRAPH | {"hardware.cores": n}, "ascend-mini") for n in (1, 4))
@@ -128,6 +128,7 @@ def test_idle_cores_count():
     ],
     ids=lambda workload: workload["ops"][0]["op"],
 )
+@pytest.mark.slow
 def test_one_op_is_as_quick_as_the_best_tile_makes_it(workload, preset):
     graph, tuned = (timing(workload, s, preset)["cycles"]["total"] for s in (GRAPH, TUNED))
     assert graph <= 1.03 * tuned
@@ -227,7 +228,7 @@ def test_a_planted_bug_trips_the_checks(plant, message, values, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(InvariantError, match=message):
         tilespad.run(
-            layers(256, 128, 8), "ascend-mini", settings=GRAPH | shared("192 KiB"), values=values
+            layers(256, 128, 8), "ascend-mini", settings=UNFUSED | shared("192 KiB"), values=values
         )
 
 
@@ -327,7 +328,7 @@ def test_explain_lists_every_piece_of_a_scattered_home():
     for n, shape in enumerate([(64, 192), (192, 320), (320, 128), (128, 448), (448, 96)], 1):
         workload["tensors"][f"w{n}"] = {"shape": shape, "constant": True}
         workload["ops"].append(op("matmul", f"t{n} w{n}", f"t{n + 1}"))
-    opened = open_workload(Request(workload, "ascend-mini", GRAPH | shared("1400 KiB")))
+    opened = open_workload(Request(workload, "ascend-mini", UNFUSED | shared("1400 KiB")))
     counts = []
     for name, where in re.findall(
         r"^  (w\d) .*fetched into (.*)", "\n".join(explanation(opened)), re.M

@@ -7,6 +7,7 @@ from onnx_models import expected, onnx
 import tilespad
 
 networks = pytest.importorskip("networks")
+pytestmark = pytest.mark.usefixtures("hasty_mapper")
 
 
 def test_resnet18_matches_onnxruntime_and_reads_each_weight_once():

@@ -55,6 +55,7 @@ def line_of(path, key):
 
 
 @pytest.mark.parametrize("truth", [NARROW, SLOW_DRAM, "smv"], ids=["narrow", "slow-dram", "smv"])
+@pytest.mark.slow
 def test_the_written_file_behaves_as_the_hardware_behind_the_table(cli, tmp_path, truth):
     document, err = calibrated(cli, write_table(tmp_path / "t.csv", measurements(truth, 150)))
     assert document["errors"]["held_out"]["rows"] == pytest.approx(30, abs=6)

@@ -1,0 +1,1 @@
+"""The mapper: how one op runs, wherever its operands live and whatever its user has pinned."""

@@ -1,0 +1,162 @@
+"""Choosing one tiler's tile, loop order, buffers and cores, wherever its operands live.
+
+Candidates are pruned by capacity and priced, and the best few simulated.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tilespad.accel.isa.stages import Homes
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.memories import shared_memories
+from tilespad.sim.plan.mapping.effort import THOROUGH, Effort
+from tilespad.sim.plan.mapping.shortlist import Shortlister, candidates, is_tile_open
+from tilespad.sim.plan.mapping.sieve import Sieve
+from tilespad.sim.plan.mapping.trials import TIE, Priced, Simulated, Trials, plan_of
+from tilespad.tiling.allocation import Room, may_be_placed
+from tilespad.tiling.candidates import neighbours
+from tilespad.tiling.grid import Grid, ascending
+from tilespad.tiling.menu import Menu
+from tilespad.tiling.plan import Plan
+from tilespad.tiling.prices import Estimate, Prices, Source, Weights
+from tilespad.tiling.tiler import Tiler
+
+# What a mapping costs beside its cycles. Free SRAM is where later ops' weights go.
+_ROOM_WEIGHT = 0.004  # of the cycles, for taking all the room
+_HIDDEN_HOST_WEIGHT = 0.25
+_EARLY_DRAM_WEIGHT = 0.1  # before any setting is known
+
+
+class Setting(NamedTuple):
+    """All that a mapping's cost depends on, beside the pattern."""
+
+    sources: tuple[Source, ...]  # for each input and output
+    rooms: tuple[Room, ...]
+    cores: int
+    dram_weight: float  # what a cycle of the DRAM's costs, beside one of the op's own
+    is_first: bool = False  # nothing hides the host's preparation
+
+
+def dram_energy_weight(hardware: Hardware, cycles_per_pj: float) -> float:
+    """What the energy of a cycle of the DRAM's is worth."""
+    return cycles_per_pj * hardware.energy.dram_pj_per_byte * hardware.dram_bytes_per_cycle
+
+
+class Mapper:
+    """Serves every pattern that differs from its own in the tensors' names alone.
+
+    It raises if nothing fits, or a pin cannot be met. `cycles_per_pj` is what energy is worth.
+    """
+
+    def __init__(self, tiler: Tiler, effort: Effort, cycles_per_pj: float = 0) -> None:
+        self._tiler, self._menu = tiler, Menu(tiler)
+        self._effort, self._cycles_per_pj = effort, cycles_per_pj
+        self._estimates: dict[tuple[Prices, tuple[Source, ...]], Estimate] = {}
+        self._best: dict[Setting, Priced | None] = {}
+        self._simulated: dict[tuple[Source, ...], Simulated] = {}
+        self._chosen: dict[Setting, Priced] = {}
+        # The last bit of a sum follows its tile's shape, which homes must then not change.
+        is_exact = tiler.schedule.fuse is False and tiler.schedule.plan == "graph"
+        is_fixed = is_exact and bool(tiler.pattern.kind == "contraction" or tiler.pattern.parts)
+        self._can_refine = is_tile_open(tiler) and not is_exact
+        coarse, fine, self._fixed = candidates(tiler, self._menu, effort.tiles)
+        size_bytes = sum(operand.access.tensor.size_bytes for operand in tiler.streamed)
+        is_small = size_bytes < effort.least_bytes and not self._menu.pins
+        self._can_refine &= (effort == THOROUGH or not is_small) and math.prod(coarse.shape) > 1
+        if is_small or (tiler.feeds and not effort.is_careful and not self._menu.pins):
+            fine = None
+        # Without a shared SRAM, several cores give no tensor of a chain a home that its mapper sees.
+        has_homes = not tiler.feeds or tiler.hardware.cores == 1 or shared_memories(tiler.hardware)
+        shortlister = self._shortlister(on_chip=bool(has_homes) and not is_fixed)
+        self._families = shortlister.of(coarse, fine, None if is_small else self._fixed)
+        if is_fixed or self._menu.pins:
+            in_dram = (Source(),) * len(tiler.streamed)
+            best = self.price(Setting(in_dram, tuple(tiler.rooms), tiler.hardware.cores, 0))
+            if best is None:
+                raise Sieve(tiler, self._menu).too_large(self._families[0].demands)
+            if is_fixed:
+                self._families = self._shortlister().of(Grid.of_tiles(tiler, [best.choice.tile]))
+
+    def in_place(self, sources: Sequence[Source]) -> frozenset[int]:
+        """The operands that kernels use where they lie."""
+        return frozenset(
+            position
+            for position, (memory, share) in enumerate(sources)
+            if memory and share == 1 and self._tiler.can_use_in_place(position, memory)
+        )
+
+    def price(self, setting: Setting) -> Priced | None:
+        """The best estimate; None if nothing fits."""
+        if setting not in self._best:
+            self._best[setting] = next(self._ranked(setting, self._families), None)
+        return self._best[setting]
+
+    def choose(self, tiler: Tiler, setting: Setting, homes: Homes) -> tuple[Plan, Priced]:
+        """The plan for one of the patterns that this serves, and its simulated cycles."""
+        tiler = tiler.within(setting.rooms, self.in_place(setting.sources))
+        if setting not in self._chosen:
+            self._chosen[setting] = self._search(tiler, setting, homes)
+        best = self._chosen[setting]
+        return plan_of(tiler, best.choice, homes), best
+
+    def _search(self, tiler: Tiler, setting: Setting, homes: Homes) -> Priced:
+        effort, families = self._effort, self._families
+        known = self._simulated.setdefault(setting.sources, {})
+        trials = Trials(tiler, homes, self._weights(setting).dram_cycle, effort.steps, known)
+        run = trials.explore if effort == THOROUGH else trials.run
+        run(self._ranked(setting, families), effort.simulations, effort.worth)
+        centre = None
+        for _ in range(effort.refinements * self._can_refine):
+            best = trials.best() or next(self._ranked(setting, families))
+            if centre == (centre := best.choice.tile):
+                break
+            around = Grid.of_tiles(self._tiler, [centre])
+            near = neighbours(self._tiler, around, self._fixed, in_pairs=True)[0]
+            shortlister = self._shortlister(on_chip=any(memory for memory, _ in setting.sources))
+            families = self._families + shortlister.of(near)
+            run(self._ranked(setting, families), effort.simulations // 3, effort.worth)
+        cheapest = next(self._ranked(setting, families))
+        return trials.winner(next(self._ranked(setting, families, TIE * cheapest.cost)))
+
+    def _shortlister(self, *, on_chip: bool = True) -> Shortlister:
+        weights = self._weights(Setting((), (), 0, _EARLY_DRAM_WEIGHT, is_first=True))
+        return Shortlister(self._tiler, self._menu, weights, on_chip=on_chip)
+
+    def _weights(self, setting: Setting) -> Weights:
+        is_exposed = setting.is_first or self._tiler.schedule.staging == "copy"
+        dram = setting.dram_weight + dram_energy_weight(self._tiler.hardware, self._cycles_per_pj)
+        return Weights(1 if is_exposed else _HIDDEN_HOST_WEIGHT, dram, self._cycles_per_pj)
+
+    def _ranked(
+        self, setting: Setting, families: Sequence[Prices], most_cost: float | None = None
+    ) -> Iterator[Priced]:
+        """The mappings that fit, cheapest first; or up to `most_cost`, by their DRAM traffic."""
+        in_place, weights = self.in_place(setting.sources), self._weights(setting)
+        tiler = self._tiler.within(setting.rooms, in_place)
+        room_bytes = max(1, sum(room.size_bytes for room in setting.rooms))
+        estimates, costs = [], []
+        for prices in families:
+            key, demands = (prices, setting.sources), prices.demands
+            found = self._estimates.get(key) or prices.estimate(setting.sources, in_place)
+            if prices in self._families:
+                self._estimates[key] = found
+            cost = prices.costs(found, weights)
+            cost *= 1 + _ROOM_WEIGHT * demands.total_bytes(in_place) / room_bytes
+            may_fit = may_be_placed(demands.needs(in_place), tiler.rooms)
+            costs.append(np.where(may_fit & (demands.cores <= setting.cores), cost, math.inf))
+            estimates.append(found)
+        every = keys = np.concatenate(costs)
+        if most_cost is not None:
+            traffic = np.concatenate([found.dram_cycles for found in estimates])
+            keys = np.where(every <= most_cost, traffic + every * 1e-3, math.inf)
+        finite, ends = np.flatnonzero(np.isfinite(keys)), np.cumsum([0, *map(len, costs)])
+        for index in map(finite.__getitem__, ascending(keys[finite])):
+            family = int(np.searchsorted(ends, index, "right")) - 1
+            prices, row = families[family], index - ends[family]
+            choice = prices.demands.choice(row, in_place)
+            if tiler.fits(choice.tile, choice.buffers, choice.copies):
+                parts = (*estimates[family][:3], prices.kernel_cycles, costs[family])
+                yield Priced(choice, *(float(part[row]) for part in parts))

@@ -1,0 +1,60 @@
+"""Under which loops each step of a tree runs, and each operand is needed."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tilespad.accel.isa.dtypes import Shape
+from tilespad.tiling.operands import Operand
+from tilespad.tiling.plan import Body, Loop, Step
+from tilespad.tiling.reuse import PASSES, Level, visits, without
+
+
+class Tree(NamedTuple):
+    """What a plan shares with the tiler that made it."""
+
+    loops: Shape
+    reduced: Shape
+    operands: tuple[Operand, ...]
+    body: Body
+    feeds: Mapping[int, tuple[Step, ...]]
+
+
+class Uses:
+    """`copies_of` gives the buffers of the operand at a position, once its levels are known."""
+
+    def __init__(
+        self, tree: Tree, levels: list[Level], copies_of: Callable[[int, list[Level]], Any]
+    ) -> None:
+        self.steps: list[tuple[Step, list[Level]]] = []
+        self.levels: dict[int, list[Level]] = {}
+        self.copies: dict[int, Any] = {}
+        self._tree, self._copies_of = tree, copies_of
+        once = without(levels, tree.reduced)
+        self._add([(_step_of(n), levels if isinstance(n, Loop) else once) for n in tree.body])
+
+    def _add(self, steps: Sequence[tuple[Step, list[Level]]]) -> None:
+        tree, found = self._tree, dict[int, list[list[Level]]]()
+        self.steps += steps
+        for step, levels in steps:
+            for position in {*step.reads, *step.writes, *step.on_turn(False, True).writes}:
+                found.setdefault(position, []).append(levels)
+        for position, (levels, *others) in found.items():
+            operand = tree.operands[position]
+            passes = 1 + sum(other is levels for other in others)
+            if passes > 1 and (operand.role == "input" or position in tree.feeds):
+                levels = _with_passes(levels, passes, tree)
+            self.levels[position] = levels
+            self.copies[position] = copies = self._copies_of(position, levels)
+            if position in tree.feeds:
+                misses = visits(operand.turns_with(tree.loops), levels, copies)
+                self._add([(step, misses) for step in tree.feeds[position]])
+
+
+def _step_of(node: Step | Loop) -> Step:
+    return node if isinstance(node, Step) else _step_of(node.body[0])
+
+
+def _with_passes(levels: list[Level], passes: int, tree: Tree) -> list[Level]:
+    """A kernel with several passes has its reduced loops innermost."""
+    inner = without(levels, set(range(len(tree.loops))).difference(tree.reduced))
+    return [*without(levels, tree.reduced), Level(PASSES, passes, passes), *inner]
