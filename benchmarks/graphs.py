@@ -1,7 +1,7 @@
 """How good whole-graph schedules are: python benchmarks/graphs.py [--scaling]
 
 These are ratios of simulated cycles and bytes, so they are the same on any machine. `--scaling`
-adds the grids of SRAM sizes and core counts, which take about ten minutes.
+adds the grids of SRAM sizes and core counts, which take about half an hour.
 """
 
 import itertools
