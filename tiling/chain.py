@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tilespad._support.errors import TilespadError
 from tilespad.accel.isa.dtypes import Shape
-from tilespad.accel.isa.program import Instruction, program_of
+from tilespad.accel.isa.program import copying_program
 from tilespad.accel.spec.memories import own_memories
 from tilespad.ops.language.patterns import Axis
 from tilespad.tiling.operands import Operand, followed
@@ -186,7 +186,7 @@ class ChainTiler(Tiler):
 
 def _copying(layer: Tiler, result: Operand, source: int, target: int) -> Step:
     """From an SRAM that the layer writes into one that its reader reads."""
-    program = program_of([Instruction("input", result.access.tensor.dtype, (), "0")], [0])
+    program = copying_program(result.access.tensor.dtype)
     step = layer.vector_step(program, [target])
     return replace(step, reads=(source,), layer=(0, len(layer.loops)))
 

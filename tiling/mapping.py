@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from tilespad._support import limits
 from tilespad.tiling.operands import Operand, leaders
-from tilespad.tiling.pins import Pins
+from tilespad.tiling.pins import ALWAYS_OUTER, Pins
 from tilespad.tiling.plan import Plan
 from tilespad.tiling.reuse import tiles_to_hold
 from tilespad.tiling.tiler import Tiler
-from tilespad.tiling.uses import Tree, Uses
+from tilespad.tiling.uses import Uses
 
 
 class OpMapping(NamedTuple):
@@ -41,7 +41,7 @@ class OpMapping(NamedTuple):
             return False
         order = [name for name in self.order if name in self.cut]
         listed = [name for name in pins.order if name in self.cut]
-        while order and order[0] in ("batch", "groups") and order[0] not in listed:
+        while order and order[0] in ALWAYS_OUTER and order[0] not in listed:
             del order[0]
         shared = {name for name in pins.split or () if self.sizes[name] > 1 and cores > 1}
         # An earlier layer of a chain may run on several cores, each of which computes all of it.
@@ -111,8 +111,9 @@ def mappings_of(tilers: Sequence[Tiler], plans: Sequence[Plan], cores: int) -> l
         split = [name for loop in stages[main].split for name in named if loop in moving[name]]
         if plan.parts and plan.parts.loop in stages[main].split:
             split.insert(0, plan.names[plan.parts.loop])
-        counts = {pair for stage in stages for pair in stage.buffers(number)}
-        labels = Counter(label for stage in stages for label, _ in stage.buffers(number))
+        counts: dict[str, set[int]] = {}
+        for label, count in (pair for stage in stages for pair in stage.buffers(number)):
+            counts.setdefault(label, set()).add(count)
         found.append(
             OpMapping(
                 sizes,
@@ -124,11 +125,7 @@ def mappings_of(tilers: Sequence[Tiler], plans: Sequence[Plan], cores: int) -> l
                 layer.unit,
                 stages[main].cores,
                 plan.loops[plan.parts.loop] if plan.parts else 1,
-                {
-                    label: min(own)
-                    for label in labels
-                    if len(own := [count for name, count in counts if name == label]) == 1
-                },
+                {label: min(own) for label, own in counts.items() if len(own) == 1},
                 number > 0,
             )
         )
@@ -145,8 +142,7 @@ class _Stage:
         self.split = [level.loop for level in levels if level.is_shared]
         if not is_dealt_in_blocks:  # any core may get any job
             levels, self.split = plan.levels(1), list(plan.outer) * (self.cores > 1)
-        tree = Tree(plan.loops, plan.reduced, plan.operands, plan.body, plan.feeds)
-        self._levels = Uses(tree, levels, lambda position, _: len(plan.buffers[position])).levels
+        self._levels = Uses.of_plan(plan, levels).levels
 
     def buffers(self, layer: int) -> Iterator[tuple[str, int]]:
         for position, operand in self._operands(layer):

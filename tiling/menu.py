@@ -8,11 +8,10 @@ from typing import NamedTuple
 
 from tilespad._support.errors import TilespadError, unknown
 from tilespad.accel.isa.dtypes import Shape
+from tilespad.tiling.pins import ALWAYS_OUTER
 from tilespad.tiling.plan import Loop
 from tilespad.tiling.request import unaligned_text
 from tilespad.tiling.tiler import Tiler
-
-_ALWAYS_OUTER = ("batch", "groups")  # may stay outermost when an order leaves them out
 
 
 class Buffering(NamedTuple):
@@ -103,7 +102,7 @@ class Menu:
         listed = tuple(loop for name in self.pins.order for loop in tiler.named[name])
         parts = (0,) * bool(tiler.pattern.parts)
         outer = tuple(
-            n for name in _ALWAYS_OUTER for n in tiler.named.get(name, ()) if n not in listed
+            n for name in ALWAYS_OUTER for n in tiler.named.get(name, ()) if n not in listed
         )
         nests = (
             tuple(dict.fromkeys(parts + ahead + listed + nest))

@@ -9,7 +9,7 @@ from typing import Any
 from tilespad.accel.cost.arithmetic import pieces
 from tilespad.accel.isa.commands import Region, View
 from tilespad.accel.isa.dtypes import Shape
-from tilespad.accel.isa.program import Instruction, Program, program_of
+from tilespad.accel.isa.program import Program, copying_program
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip
 from tilespad.ops.language.patterns import Access, Axis, Pattern, Window
@@ -104,8 +104,7 @@ class ShuffleTiler(MovementTiler):
             loops += [window.tap_loop] * (taps > 1)
         if loops != [axis.loop for axis in written.axes if axis.loop in loops]:
             count += transposing_shuffles(self.hardware.vector.lanes)
-        move = program_of([Instruction("input", read.tensor.dtype, (), "0")], [0])
-        return with_shuffles(move, {0: max(1, count)}, 1)
+        return with_shuffles(copying_program(read.tensor.dtype), {0: max(1, count)}, 1)
 
     def _operand(self, position: int, access: Access) -> Operand:
         operand = super()._operand(position, access)

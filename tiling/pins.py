@@ -16,6 +16,8 @@ from tilespad._support import limits
 from tilespad._support.errors import TilespadError, quoted
 from tilespad._support.schema import Count, Integer, Keyword, Table, lowered_keys, one_or_more
 
+ALWAYS_OUTER = ("batch", "groups")  # may stay outermost when an order leaves them out
+
 
 def _each_once(names: tuple[str, ...]) -> tuple[str, ...]:
     if len(set(names)) < len(names):

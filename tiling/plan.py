@@ -71,6 +71,11 @@ class Loop(NamedTuple):
 Body = tuple[Step | Loop, ...]
 
 
+def first_step(node: Step | Loop) -> Step:
+    """The step itself, or the one that a loop starts with."""
+    return node if isinstance(node, Step) else first_step(node.body[0])
+
+
 def steps_in(body: Body, counts: Sequence[Any]) -> Iterator[tuple[Step, Any]]:
     """Each step of a tree, and how many turns the loops around it take."""
     for node in body:

@@ -107,9 +107,9 @@ class Stream:
     def __call__(self, job: int) -> Iterable[Command]:
         """The commands of one job."""
         self._move(job, self._job_digits)
-        return self._commands(self._only_step) if self._only_step else self._job(job)
+        return self._commands(self._only_step) if self._only_step else self._job()
 
-    def _job(self, job: int) -> Iterator[Command]:
+    def _job(self) -> Iterator[Command]:
         plan, sizes, firsts, extents = self._plan, self._sizes, self._firsts, self._extents
         if plan.parts:
             part, loop, size = plan.parts

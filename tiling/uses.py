@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.operands import Operand
-from tilespad.tiling.plan import Body, Loop, Step
+from tilespad.tiling.plan import Body, Loop, Plan, Step, first_step
 from tilespad.tiling.reuse import PASSES, Level, visits, without
 
 
@@ -30,7 +30,13 @@ class Uses:
         self.copies: dict[int, Any] = {}
         self._tree, self._copies_of = tree, copies_of
         once = without(levels, tree.reduced)
-        self._add([(_step_of(n), levels if isinstance(n, Loop) else once) for n in tree.body])
+        self._add([(first_step(n), levels if isinstance(n, Loop) else once) for n in tree.body])
+
+    @classmethod
+    def of_plan(cls, plan: Plan, levels: list[Level]) -> "Uses":
+        """With the buffers that the plan has placed."""
+        tree = Tree(plan.loops, plan.reduced, plan.operands, plan.body, plan.feeds)
+        return cls(tree, levels, lambda position, _: len(plan.buffers[position]))
 
     def _add(self, steps: Sequence[tuple[Step, list[Level]]]) -> None:
         tree, found = self._tree, dict[int, list[list[Level]]]()
@@ -48,10 +54,6 @@ class Uses:
             if position in tree.feeds:
                 misses = visits(operand.turns_with(tree.loops), levels, copies)
                 self._add([(step, misses) for step in tree.feeds[position]])
-
-
-def _step_of(node: Step | Loop) -> Step:
-    return node if isinstance(node, Step) else _step_of(node.body[0])
 
 
 def _with_passes(levels: list[Level], passes: int, tree: Tree) -> list[Level]:

@@ -168,9 +168,8 @@ def _passes(
             interval *= -(-width // BYTES[vector.format])
             latency = sum(getattr(vector.latency_cycles, stage) for stage in stages)
             issue[loops] += interval
-            if (
-                cost_class == LANE_MULTIPLY_ADD
-            ):  # counted at its factors' width, as the matrix's are
+            # A multiply-add is counted at its factors' width, as the matrix unit's are.
+            if cost_class == LANE_MULTIPLY_ADD:
                 width = BYTES[instructions[args[0]].dtype]
             operations[loops, cost_class, width] += 1
             ready[index] = latency + max((ready[arg] for arg in args), default=0)

@@ -66,6 +66,11 @@ class Program:
         return [*lines, "output " + ", ".join(names[index] for index in self.outputs)]
 
 
+def copying_program(dtype: str) -> Program:
+    """Its one output is its one input."""
+    return program_of([Instruction("input", dtype, (), "0")], [0])
+
+
 def program_of(instructions: Sequence[Instruction], outputs: Sequence[int]) -> Program:
     """The program for `outputs`, without dead code. Equal programs are one object."""
     kept = _needed(instructions, outputs, set())

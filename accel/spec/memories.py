@@ -41,6 +41,11 @@ def shared_memories(hardware: Hardware) -> list[OnChip]:
     return [memory for memory in memories_of(hardware).values() if memory.shared]
 
 
+def pools_of(hardware: Hardware, cores: int) -> list[OnChip]:
+    """Those that can hold whole tensors for this many cores, none of which can reach another's."""
+    return own_memories(hardware) * (cores == 1) + shared_memories(hardware)
+
+
 def on_chip_bytes(hardware: Hardware) -> int:
     """All the SRAM on the chip, caches aside."""
     memories = memories_of(hardware).values()

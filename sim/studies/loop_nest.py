@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.plan import Loop, Plan, Step
 from tilespad.tiling.reuse import turns_of, visits
-from tilespad.tiling.uses import Tree, Uses
+from tilespad.tiling.uses import Uses
 
 
 def loop_nest(plan: Plan, cores: int) -> Iterator[str]:
@@ -24,8 +24,7 @@ def _name(plan: Plan, loop: int) -> str:
 class _Writer:
     def __init__(self, plan: Plan, cores: int) -> None:
         self._plan, self._levels = plan, plan.levels(cores)
-        tree = Tree(plan.loops, plan.reduced, plan.operands, plan.body, plan.feeds)
-        self._uses = Uses(tree, self._levels, lambda position, _: len(plan.buffers[position]))
+        self._uses = Uses.of_plan(plan, self._levels)
         self._said: set[int] = set()
 
     def lines(self) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 No core can finish before its busiest resource has done its work, nor before each buffer has been
 filled and drained as often as it must be. Only the transfers that are sure to happen are counted.
+In these plans, a loop over the reduced axes holds one step.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.tiling.launch import staging_work
 from tilespad.tiling.operands import Operand, extents_along, span
-from tilespad.tiling.plan import Loop, Plan, Step
+from tilespad.tiling.plan import Loop, Plan, Step, first_step
 from tilespad.tiling.schedule import Schedule
 
 _Tiles = Counter[tuple[tuple[int, int], ...]]  # how many tiles have each (loop, extent)s
@@ -103,7 +104,7 @@ class Bounds:
             # The loads that every step of the first loop waits for overlap none of its kernels.
             waited = [
                 total[n]
-                for n in _step_of(plan.body[0]).reads
+                for n in first_step(plan.body[0]).reads
                 if n in total and holding[n] == max(kernels.values())
             ]
             joint = max(sum(c.queue_cycles for c in waited), sum(c.channel_cycles for c in waited))
@@ -124,8 +125,8 @@ class Bounds:
             costs = [self._transfer(operand, operand.shape(extents)) for operand in chosen]
             return max([sum(c.queue_cycles for c in costs), *(c.latency_cycles for c in costs)])
 
-        first = _step_of(plan.body[0]).on_turn(True, False)
-        last = _step_of(plan.body[-1]).on_turn(False, True)
+        first = first_step(plan.body[0]).on_turn(True, False)
+        last = first_step(plan.body[-1]).on_turn(False, True)
         # Of several cores, any may have the smallest tile, which is the plan's last.
         smallest = _extents(plan, plan.jobs - 1)
         opening = plan.choice.tile if cores == 1 else smallest
@@ -158,11 +159,6 @@ class Bounds:
 
     def _transfer_cost(self, operand: Operand, shape: Shape) -> LeastCost:
         return least_cost(operand.region(shape), self._hardware, writing=operand.role == "output")
-
-
-def _step_of(node: Step | Loop) -> Step:
-    """In these plans, a loop over the reduced axes holds one step."""
-    return node if isinstance(node, Step) else _step_of(node.body[0])
 
 
 def _moves_every_step(plan: Plan, operand: Operand) -> bool:
@@ -215,7 +211,7 @@ def _step_shapes(plan: Plan, jobs: int) -> Iterator[tuple[Step, Shape, int]]:
     for (job_extents, times), node in itertools.product(
         _first_tiles(plan, order, jobs).items(), plan.body
     ):
-        inner = _step_of(node)
+        inner = first_step(node)
         parts = [(inner.first or inner, first)]
         if isinstance(node, Loop):
             parts += [(inner, before_last - first), (inner.last or inner, chunks - before_last)]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilespad.accel.isa.stages import Homes
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.memories import shared_memories
+from tilespad.accel.spec.memories import pools_of
 from tilespad.sim.plan.mapping.effort import THOROUGH, Effort
 from tilespad.sim.plan.mapping.shortlist import Shortlister, candidates, is_tile_open
 from tilespad.sim.plan.mapping.sieve import Sieve
@@ -69,7 +69,7 @@ class Mapper:
         if is_small or (tiler.feeds and not effort.is_careful and not self._menu.pins):
             fine = None
         # Without a shared SRAM, several cores give no tensor of a chain a home that its mapper sees.
-        has_homes = not tiler.feeds or tiler.hardware.cores == 1 or shared_memories(tiler.hardware)
+        has_homes = not tiler.feeds or pools_of(tiler.hardware, tiler.hardware.cores)
         shortlister = self._shortlister(on_chip=bool(has_homes) and not is_fixed)
         self._families = shortlister.of(coarse, fine, None if is_small else self._fixed)
         if is_fixed or self._menu.pins:

@@ -49,7 +49,8 @@ def _labels(tiler: Tiler) -> set[str]:
 def own_schedule(tiler: Tiler) -> Schedule:
     """Each of an op's patterns obeys the pins on the operands that it has, and the main ones all."""
     pins, changes = tiler.schedule.mapping, {"tile": "best"} if tiler.is_minor else {}
-    buffers = {name: count for name, count in pins.buffers.items() if name in _labels(tiler)}
+    labels = _labels(tiler) if pins.buffers else set()
+    buffers = {name: count for name, count in pins.buffers.items() if name in labels}
     own = Pins(keep=pins.keep) if tiler.is_minor else pins
     return tiler.schedule.model_copy(
         update={"mapping": own.model_copy(update={"buffers": buffers}), **changes}

@@ -10,7 +10,7 @@ import numpy as np
 
 from tilespad._support.errors import TilespadError, located
 from tilespad.accel.isa.dtypes import Array, converted
-from tilespad.accel.spec.memories import own_memories, shared_memories
+from tilespad.accel.spec.memories import own_memories, pools_of
 from tilespad.ops.language.patterns import Lowering, Tensor
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.plan.mapping.mapper import Mapper
@@ -87,7 +87,7 @@ class _Chainer:
         self._readers = Counter(tensor.name for op in ops for tensor in op.group.inputs)
         self._readers.update(dict.fromkeys(outputs, 2))
         self._outputs = set(outputs)
-        self._pools = own_memories(hardware) * (hardware.cores == 1) + shared_memories(hardware)
+        self._pools = pools_of(hardware, hardware.cores)
         self._mappers: dict[Hashable, Mapper] = {}
         self._cost = cache(self._cost_of)
         alone = (

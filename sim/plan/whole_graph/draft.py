@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 from tilespad.accel.isa.stages import Home, Homes, distinct_buffers
-from tilespad.accel.spec.memories import OnChip, memories_of, own_memories, shared_memories
+from tilespad.accel.spec.memories import memories_of, pools_of
 from tilespad.sim.plan.mapping.mapper import dram_energy_weight
 from tilespad.sim.plan.mapping.ops import Cost, Op
 from tilespad.sim.plan.mapping.variants import Variants
@@ -15,7 +15,7 @@ from tilespad.sim.plan.whole_graph.waves import waves_of
 from tilespad.tiling.plan import Plan
 from tilespad.tiling.prices import Source
 
-_DRAM_WEIGHTS = {True: 0.25, False: 0}
+_DRAM_WEIGHT = 0.25
 
 
 class PlannedFetch(NamedTuple):
@@ -36,8 +36,7 @@ class Draft:
         self.waves = waves_of(ops, hardware, cores)
         self.stored = stored_by_name(self.waves, outputs)
         self.space = Space(hardware)
-        # A core cannot reach another's SRAM, so only a lone core's can hold whole tensors.
-        self.pools: list[OnChip] = own_memories(hardware) * (cores == 1) + shared_memories(hardware)
+        self.pools = pools_of(hardware, cores)
         self.fetches: defaultdict[int, list[PlannedFetch]] = defaultdict(list)  # by wave of issue
         self.fetch_option: int | None = None  # what every op fetches, whatever the estimates say
         self.plans: dict[Op, list[tuple[Plan, range]]] = {}  # each with its cores
@@ -74,7 +73,7 @@ class Draft:
     def dram_weight(self, wave: int) -> float:
         """The DRAM's idle time is worth something while it can fetch for later ops."""
         has_later_ops = any(later.cores for later in self.waves[wave + 1 : wave + 2])
-        return _DRAM_WEIGHTS[bool(self.pools) and has_later_ops]
+        return _DRAM_WEIGHT if self.pools and has_later_ops else 0
 
     def fetching_cost(self, size_bytes: int, wave: int) -> float:
         """Of the DRAM's time and energy."""
