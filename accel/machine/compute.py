@@ -3,19 +3,12 @@
 from collections import defaultdict
 from typing import Any
 
-import numpy as np
-
-from tilespad._support.errors import InvariantError
 from tilespad.accel.cost.kernels import kernel_cost
 from tilespad.accel.cost.vector import KernelCost
 from tilespad.accel.counters.meters import Slice, Tally
-from tilespad.accel.isa.commands import Compute, Kernel, MatrixKernel
-from tilespad.accel.isa.dtypes import Array
+from tilespad.accel.isa.commands import Kernel
 from tilespad.accel.machine.unit import Run, Task
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.values.interpreter import interpreter_for
-from tilespad.accel.values.product import multiply
-from tilespad.accel.values.sram import Blocks
 
 
 class KernelCosts(dict[Kernel, KernelCost]):
@@ -57,8 +50,8 @@ class ComputeUnit:
         now, command, issuer = self.meter.since, task.command, task.issuer
         self._runs[command.kernel, *command.reads, *command.writes] += 1
         self._track.add(task.started, now)
-        if issuer.blocks is not None:
-            _execute(command, issuer.blocks)
+        if issuer.datapath is not None:
+            issuer.datapath.execute(command)
         if self._slices is not None:
             cost = self._costs[command.kernel]
             busy = cost.cycles - cost.stall_cycles
@@ -83,28 +76,3 @@ class ComputeUnit:
                 moved[memories[-1]] += runs * cost.spilled_bytes
             for operation, count in cost.operations.items():
                 tally.operations[operation] += runs * count
-
-
-def _execute(command: Compute, blocks: Blocks) -> None:
-    kernel, offsets, count = command.kernel, iter(command.offsets), len(command.reads)
-    pairs = zip((*command.reads, *command.writes), kernel.reads + kernel.writes, strict=True)
-    places = [(block, view, next(offsets) if block.region else 0) for block, view in pairs]
-    arrays = [blocks.walked(*place) for place in places]
-    for n, (block, view, offset) in enumerate(places):
-        if view.filled_from is not None:
-            arrays[n] = blocks.walked(
-                block, view._replace(fill=arrays[view.filled_from].item()), offset
-            )
-    operands, targets = arrays[:count], arrays[count:]
-    if isinstance(kernel, MatrixKernel):
-        results = [multiply(kernel, operands, command.writes[0].dtype)]
-    else:
-        inputs: dict[int, Array] = dict(zip(kernel.program.inputs, operands, strict=True))
-        for position in kernel.program.tables:
-            block, _, offset = places[kernel.program.inputs.index(position)]
-            inputs[position] = blocks.array(block, offset)
-        results = interpreter_for(kernel.program)(inputs, kernel.shape, kernel.reduced)
-    for block, target, result in zip(command.writes, targets, results, strict=True):
-        if result.dtype != target.dtype:
-            raise InvariantError(f"{block.buffer.name} holds {block.dtype}, not {result.dtype}")
-        np.copyto(target, result)

@@ -11,7 +11,7 @@ from tilespad.accel.machine.compute import ComputeUnit, KernelCosts
 from tilespad.accel.machine.dma import DmaEngine
 from tilespad.accel.machine.routes import Routes
 from tilespad.accel.machine.unit import Task, Unit, describe
-from tilespad.accel.values.sram import Blocks
+from tilespad.accel.values.datapath import Datapath
 
 # Only a stream without loads gets this far ahead; the cap keeps its memory flat.
 _MOST_IN_FLIGHT = 1024
@@ -44,7 +44,7 @@ class Core:
     ) -> None:
         run = routes.run
         self.op = stage.op
-        self.blocks = Blocks(routes.srams, index, stage.homes) if routes.srams else None
+        self.datapath = Datapath(*routes.values, index, stage.homes) if routes.values else None
         self._index = index
         self._stage = stage
         self._routes = routes

@@ -243,8 +243,8 @@ class DmaChannel:
         meter.active -= 1
         self.in_hand -= 1
         self._track.add(task.started, now)
-        if issuer.blocks is not None:
-            route.copy(task, issuer.blocks)
+        if issuer.datapath is not None:
+            issuer.datapath.copy(task.command, task.homes)
         issuer.retire(task, now)
         if self.after_each:
             self.after_each(now)

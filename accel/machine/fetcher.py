@@ -10,7 +10,7 @@ from tilespad.accel.isa.stages import Home
 from tilespad.accel.machine.dma import DmaEngine
 from tilespad.accel.machine.routes import Routes
 from tilespad.accel.machine.unit import Task
-from tilespad.accel.values.sram import Blocks
+from tilespad.accel.values.datapath import Datapath
 
 
 class Fetcher:
@@ -26,7 +26,7 @@ class Fetcher:
         done: Callable[[], None],
     ) -> None:
         self.op = op
-        self.blocks = Blocks(routes.srams, homes[0][1].core, {}) if routes.srams else None
+        self.datapath = Datapath(*routes.values, homes[0][1].core, {}) if routes.values else None
         self.meters = [dma.meter]
         self._loads = enumerate(_pieces(homes, piece_bytes))
         self._routes = routes

@@ -18,8 +18,8 @@ from tilespad.accel.machine.dram import DramRoute
 from tilespad.accel.machine.unit import Run, Task, describe
 from tilespad.accel.spec.hardware import DRAM, Hardware
 from tilespad.accel.spec.memories import memories_of, reaching
-from tilespad.accel.values.sram import Blocks, SramBytes
-from tilespad.accel.values.tensors import Tensors, positions, region_array, strided
+from tilespad.accel.values.sram import SramBytes
+from tilespad.accel.values.tensors import Tensors
 
 
 class Route:
@@ -40,7 +40,6 @@ class Route:
         self.flush_cycles = self.dram_bytes = self.cached_bytes = 0
         self.home_bytes = self.repeated_bytes = self.shared_bytes = 0
         self._region = region
-        self._tensors = routes.tensors
         self._writing = writing
         self._runs = byte_runs(region)
         self._element_bits = BITS[region.dtype]
@@ -89,33 +88,6 @@ class Route:
                 self.shared_bytes += word_bytes
         return transfer
 
-    def copy(self, task: Task, blocks: Blocks) -> None:
-        """Move the bytes."""
-        region, offset = self._region, task.command.offset
-        tile, (low, high) = blocks.array(task.command.block), region.reach
-        homes = [h for h in task.homes if h.first < offset + high and offset + low < h.end]
-        assert self._tensors is not None
-        if not homes:
-            outside = region_array(self._tensors, region, offset)
-        elif homes[0].first <= offset + low and offset + high <= homes[0].end:
-            held = blocks.srams.elements(homes[0])
-            outside = strided(held, region.shape, region.strides, offset - homes[0].first)
-        else:
-            where = positions(region, offset)
-            parts = [
-                (blocks.srams.elements(h), (h.first <= where) & (where < h.end), h.first)
-                for h in homes
-            ]
-            in_dram = (where < homes[0].first) | (homes[-1].end <= where)
-            for data, mask, first in (*parts, (self._tensors[region.tensor], in_dram, 0)):
-                if self._writing:
-                    data[where[mask] - first] = tile[mask]
-                else:
-                    tile[mask] = data[where[mask] - first]
-            return
-        target, source = (outside, tile) if self._writing else (tile, outside)
-        target[...] = source
-
     def _transfer(self, known: Transfers, offset: int) -> Transfer:
         phase_bytes = 0 if self._region.packed else offset * self._element_bits // 8
         return known.get(self._writing, self._runs, phase_bytes % known.period_bytes)
@@ -160,8 +132,7 @@ class Routes:
         self.tensor_elements = tensor_elements
         self.homes = homes
         self.coherent = coherent
-        self.tensors = values[0] if values else None
-        self.srams = values[1] if values else None
+        self.values = values
         self.from_dram = transfers_for(hardware)
         self.loads, self.stores = _ByRegion(self, False), _ByRegion(self, True)
         self._written_in_place = 0

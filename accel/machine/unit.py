@@ -12,7 +12,7 @@ from tilespad.accel.isa.stages import Home
 from tilespad.accel.machine.dram import OpenRows
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip
-from tilespad.accel.values.sram import Blocks
+from tilespad.accel.values.datapath import Datapath
 
 
 class Alarm(simpy.Event):
@@ -73,7 +73,7 @@ class Issuer(Protocol):
     """Takes one stage through its commands, on one executor."""
 
     op: int
-    blocks: Blocks | None  # None in a run without values
+    datapath: Datapath | None  # None in a run without values
 
     def retire(self, task: Task, now: int) -> None:
         """One of its commands is done."""
