@@ -57,7 +57,6 @@ class Device:
         # To writing and back, once for each queueful of writes.
         turning = timing.rtrs + timing.cl + self.burst_cycles + timing.wtr
         self.turn_cycles = turning / geometry.queue_bursts
-        self.slot_of = lru_cache(maxsize=2**14)(self._slot_of)
         self.bank_of = lru_cache(maxsize=2**14)(self.banks_of)
 
     def banks_of(self, address: Any) -> Any:

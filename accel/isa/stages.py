@@ -157,7 +157,6 @@ class Segment:
     # The share of each tensor that the L2 serves on first touch.
     l2_hit_shares: Mapping[str, float] = field(default_factory=dict)
     filled: Sequence[Home] = ()  # homes that are full when it starts
-    addresses: Mapping[str, int] = field(default_factory=dict)  # in the DRAM, where they are given
 
 
 def in_turn(stages: Sequence[Stage]) -> Sequence[Stage]:

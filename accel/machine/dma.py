@@ -163,8 +163,9 @@ class DmaChannel:
         start = max(0, walk.extra_latency_cycles + access.opening_cycles - hidden)
         # On an idle channel that is latency, which the transfers in hand wait out side by side.
         sharers = self._meter.active if first_beat > previous_end else 1
-        if access.closes_row_of is self:
-            start, sharers = max(start, previous_end + walk.reopening_cycles - first_beat), 1
+        if odds := access.closes_own_row:
+            start += odds * max(0, previous_end - first_beat + walk.reopening_cycles - start)
+            sharers = 1 if odds == 1 else sharers
         unmissed = walk.cycles("open") * access.share
         streams = (max(access.cycles - access.opening_cycles, unmissed), unmissed)
         stream, ideal = (max(cycles, whole_cycles(one / memory.awake_share)) for one in streams)

@@ -28,7 +28,9 @@ class Demand:
         self.among_others, self.in_turns = rate * among_others, rate * in_turns
         self.banks, self.writing, self.dwells = rate * banks, writing, any(walk.dwellings)
         self.places: tuple[Sequence[int], Sequence[int]] = (), ()
-        if self.dwells:
+        if self.dwells and device.geometry.hashed:
+            self.places = walk.dwellings[0], walk.dwellings[1]  # only their number counts
+        elif self.dwells:
             channels, own_banks = (
                 [device.bank_of(max(0, access.address + offset)) for offset in some]
                 for some in walk.dwellings
@@ -45,15 +47,16 @@ def speeds_of(device: Device, demands: Sequence[Demand], channels: Sequence[floa
         # Only a transfer that stays in a channel for a whole row queues there.
         sticks = _WAITED_SHARE * (1 - 1 / device.channels) * (device.spread_channels == 1)
         kinds.append((in_channels, list(channels), device.channels, sticks))
+    meeting = _met_by_chance if device.geometry.hashed else _met
     slowness = [1.0] * len(demands)
     for places, loads, count, sticks in kinds:
         present = [min(1, load) for load in loads]
-        for n, all_there in enumerate(_met(places, present, count) if sticks else ()):
+        for n, all_there in enumerate(meeting(places, present, count) if sticks else ()):
             rivals = all_there - present[n] / (len(places[n]) or count)
             slowness[n] += sticks * present[n] * rivals
     for places, loads, count, _ in kinds:
         if any(places):
-            met = _met(
+            met = meeting(
                 places, [load / slow for load, slow in zip(loads, slowness, strict=True)], count
             )
             slowness = [slow * max(1, busy) for slow, busy in zip(slowness, met, strict=True)]
@@ -71,4 +74,13 @@ def _met(places: _Places, loads: Sequence[float], count: int) -> list[float]:
     mean = sum(loads) / count
     return [
         spread + sum(map(on.__getitem__, some)) / len(some) if some else mean for some in places
+    ]
+
+
+def _met_by_chance(places: _Places, loads: Sequence[float], count: int) -> list[float]:
+    """The same under a hash, where each rival is as likely to be at one part as at another."""
+    mean = sum(loads) / count
+    return [
+        mean + load * (1 / len(some) - 1 / count) if some else mean
+        for some, load in zip(places, loads, strict=True)
     ]

@@ -14,7 +14,7 @@ from tilespad.accel.isa.commands import Block, Compute, Region
 from tilespad.accel.isa.dtypes import BITS, Array
 from tilespad.accel.isa.stages import Home, home_on
 from tilespad.accel.machine.caches import CoherentPorts
-from tilespad.accel.machine.dram import DramRoute
+from tilespad.accel.machine.dram import DramRoute, count_activates
 from tilespad.accel.machine.unit import Run, Task, describe
 from tilespad.accel.spec.hardware import DRAM, Hardware
 from tilespad.accel.spec.memories import memories_of, reaching
@@ -177,5 +177,6 @@ class Routes:
                         tally.events[f"sram.{route.memory.name}"] += route.shared_bytes
                     else:  # a copy within a core is no traffic into it or out of it
                         tally.events[event] -= route.home_bytes
+        count_activates(tally)
         vars(self).clear()  # the routes refer back to this, which would keep the tensors
         return stored

@@ -24,10 +24,10 @@ from tilespad.accel.machine.compute import KernelCosts
 from tilespad.accel.machine.core import Core
 from tilespad.accel.machine.dealing import deal
 from tilespad.accel.machine.dma import DmaEngine
-from tilespad.accel.machine.dram import OpenRows
 from tilespad.accel.machine.fetcher import Fetcher
 from tilespad.accel.machine.host import Host
 from tilespad.accel.machine.ledger import Ledger
+from tilespad.accel.machine.open_rows import open_rows_of
 from tilespad.accel.machine.routes import Routes
 from tilespad.accel.machine.unit import Alarm, Run
 from tilespad.accel.spec.hardware import Hardware
@@ -63,7 +63,7 @@ def simulate(
     measurement = Measurement([Tally() for _ in range(segment.ops)], slices=[] if trace else None)
     run = Run(simpy.Environment(), hardware, measurement)
     if device := device_of(hardware):
-        run.open_rows = OpenRows(device, segment.addresses)
+        run.open_rows = open_rows_of(device)
     machine = _Machine(run, segment, dram, progress)
     with np.errstate(all="ignore"):
         machine.run()

@@ -9,7 +9,7 @@ import simpy
 from tilespad.accel.counters.meters import Measurement, Meter, Track
 from tilespad.accel.isa.commands import Region
 from tilespad.accel.isa.stages import Home
-from tilespad.accel.machine.dram import OpenRows
+from tilespad.accel.machine.open_rows import OpenRows
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip
 from tilespad.accel.values.datapath import Datapath

@@ -51,7 +51,7 @@ def bench(device: str, outstanding: int, own: Hardware | None = None) -> Hardwar
 def replayed(streams: Sequence[Transfer], hardware: Hardware) -> Tally:
     """All start together, on a device with no row open."""
     stages = [transfer_stage(stream, hardware, core) for core, stream in enumerate(streams)]
-    return simulate(hardware, Segment(stages, addresses={"data": 0})).total
+    return simulate(hardware, Segment(stages)).total
 
 
 def _streams(text: str) -> tuple[Transfer, ...]:
