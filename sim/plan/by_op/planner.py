@@ -7,8 +7,8 @@ from tilespad._support.errors import located
 from tilespad.accel.isa.stages import Segment
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.graph.groups import Group
+from tilespad.sim.plan.by_op.best import best_choices
 from tilespad.sim.plan.by_op.residency import L2Contents
-from tilespad.sim.plan.by_op.search import search
 from tilespad.sim.plan.mapping.effort import THOROUGH
 from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip, started
@@ -82,15 +82,7 @@ class OpByOp:
             if twin:
                 report, choices = twin.search, [plan.choice for plan in twin.plans]
             elif schedule.tile == "best":
-                searches = once_each(
-                    lambda tiler: search(tiler, self._l2_hit_shares[group]), tilers
-                )
-                choices = [found.choice for found in searches]
-                report = {
-                    "saved_cycles": sum(found.fit_cycles - found.cycles for found in searches),
-                    "points": sum(found.points for found in searches),
-                    "simulated": sum(found.simulated for found in searches),
-                }
+                choices, report = best_choices(tilers, schedule, self._l2_hit_shares[group])
             else:
                 choices = once_each(scheduled, tilers)
             plans = tuple(map(checked_plan, tilers, choices))

@@ -1,16 +1,18 @@
-"""`schedule.tile = "best"`: the choice with the fewest cycles, found by bounding and simulating."""
+"""One pattern's choice with the fewest cycles, found by bounding and simulating."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tilespad._support import limits
 from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
+from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.plan.by_op.bounds import Bounds
 from tilespad.tiling.launch import stages_of
-from tilespad.tiling.plan import Choice
-from tilespad.tiling.request import checked_plan, fitted
+from tilespad.tiling.plan import Choice, Plan
+from tilespad.tiling.request import check_roles, checked_plan, fitted
+from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.tiler import Tiler
 
 _BUFFER_COUNTS = (1, 2, 3)
@@ -27,6 +29,7 @@ class Found(NamedTuple):
 
     choice: Choice
     cycles: int
+    fit: Choice
     fit_cycles: int
     points: int  # in the whole space
     simulated: int
@@ -35,6 +38,17 @@ class Found(NamedTuple):
 def search(tiler: Tiler, l2_hit_shares: Mapping[str, float]) -> Found:
     """Never slower than "fit", which is simulated first."""
     return _Search(tiler, l2_hit_shares).run()
+
+
+def launch_cycles(
+    plans: Sequence[Plan],
+    hardware: Hardware,
+    schedule: Schedule,
+    l2_hit_shares: Mapping[str, float],
+) -> int:
+    """What an op takes that consists of these plans."""
+    stages = stages_of(plans, schedule, [range(hardware.cores)] * len(plans))
+    return simulate(hardware, Segment(stages, l2_hit_shares=l2_hit_shares)).total_cycles
 
 
 class _Search:
@@ -50,7 +64,7 @@ class _Search:
     def run(self) -> Found:
         tiler = self._tiler
         counts = (given,) if (given := tiler.schedule.given_buffers) else _BUFFER_COUNTS
-        fit = fitted(tiler, counts[0] if len(counts) == 1 else self._default_buffers())
+        fit = self._fit()
         checked_plan(tiler, fit)
         self._bound([fit])
         self._simulate(fit)
@@ -71,13 +85,17 @@ class _Search:
             self._bound([near for space in spaces for near in space.around(choice)])
         self._explore(budget, _MOST_SIMULATED_STEPS * 3 // 2)
         best = min(self._cycles, key=self._cycles.__getitem__)
-        return Found(best, self._cycles[best], self._cycles[fit], points, len(self._cycles))
+        return Found(best, self._cycles[best], fit, self._cycles[fit], points, len(self._cycles))
 
-    def _default_buffers(self) -> int:
-        """What "fit" would use, or as many as the scratchpad allows."""
+    def _fit(self) -> Choice:
+        """That of "fit", or with as many buffers as the scratchpad allows."""
         tiler = self._tiler
-        wanted = range(tiler.hardware.scratchpad.buffers, 1, -1)
-        return next((buffers for buffers in wanted if tiler.fits(tiler.smallest(), buffers)), 1)
+        check_roles(tiler)
+        if choice := tiler.fit(tiler.default_buffers):
+            return choice
+        wanted = range(tiler.default_buffers, 1, -1)
+        most = next((buffers for buffers in wanted if tiler.fits(tiler.smallest(), buffers)), 1)
+        return fitted(tiler, tiler.schedule.given_buffers or most)
 
     def _bound(self, choices: list[Choice]) -> None:
         for choice in choices:
@@ -90,9 +108,7 @@ class _Search:
     def _simulate(self, choice: Choice) -> None:
         tiler = self._tiler
         plan = tiler.plan(choice)
-        stages = stages_of([plan], tiler.schedule, [range(tiler.hardware.cores)])
-        measurement = simulate(tiler.hardware, Segment(stages, l2_hit_shares=self._shares))
-        self._cycles[choice] = measurement.total_cycles
+        self._cycles[choice] = launch_cycles([plan], tiler.hardware, tiler.schedule, self._shares)
         self._steps += plan.steps
 
     def _explore(self, most_simulated: int, most_steps: int) -> None:

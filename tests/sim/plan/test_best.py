@@ -1,4 +1,5 @@
 import itertools
+import random
 from contextlib import suppress
 
 import pytest
@@ -140,9 +141,65 @@ def test_given_buffers_are_kept_and_the_answer_can_be_asked_for():
 def test_identical_ops_are_searched_once(monkeypatch):
     calls = []
     monkeypatch.setattr(
-        planner, "search", lambda *a, search=planner.search: calls.append(a) or search(*a)
+        planner, "best_choices", lambda *a, best=planner.best_choices: calls.append(a) or best(*a)
     )
     workload = scenario("tanh", (4000,))
     workload["ops"].append({"op": "tanh", "inputs": ["y"], "output": "z"})
     first, second = tilespad.run(workload, settings={"schedule.tile": "best"}).to_dict()["ops"]
     assert (len(calls), first["cycles"]) == (1, second["cycles"])
+
+
+def check_against_fit(workload, settings, preset):
+    """Gives the ops that were searched."""
+    best, fit = (
+        timing(workload, settings | {"schedule.tile": tile}, preset)["ops"]
+        for tile in ("best", "fit")
+    )
+    searched = [(one, other) for one, other in zip(best, fit, strict=True) if "search" in one]
+    for one, other in searched:
+        assert one["cycles"]["total"] <= one["search"]["fit_cycles"] == other["cycles"]["total"]
+    return [one for one, _ in searched]
+
+
+def copies_joined(copies, shape, axis):
+    workload = scenario("concat", shape, axis=axis)
+    workload["ops"][0]["inputs"] *= copies
+    return workload
+
+
+@pytest.mark.parametrize(
+    ("copies", "shape", "preset", "cores"),
+    [(4, (64, 64), "ascend-cloud", 32), (2, (8, 3), "ascend-mini", 4)],
+)
+def test_parts_that_warm_the_cache_for_each_other(copies, shape, preset, cores):
+    settings = {"hardware.cores": cores, "schedule.interface": "cache"}
+    assert check_against_fit(copies_joined(copies, shape, 1), settings, preset)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_an_op_of_several_parts_is_never_slower_than_fit(seed):
+    pick = random.Random(seed).choice
+    rows, columns = pick([2, 8, 13]), pick([3, 16, 37])
+    workload = pick(
+        [
+            copies_joined(pick([2, 3]), (rows, columns), pick([0, 1])),
+            scenario("concat", (rows, columns), (rows, 5), (rows, columns), axis=1),
+            scenario("pad", (rows, columns), pads=[pick([0, 1]), 2, 1, pick([0, 7])]),
+        ]
+    )
+    settings = {
+        "hardware.cores": pick([1, 2, 4]),
+        "hardware.host.threads": pick([1, 4]),
+        "schedule.interface": pick(["dma", "acp", "cache"]),
+        "schedule.staging": pick(["copy", "in-place"]),
+        "schedule.dealing": pick(["blocks", "first-free"]),
+        "schedule.plan": "ops",
+    }
+    preset = pick(["smv", "axi-dma", "ascend-mini", "gemmini"])
+    assert check_against_fit(workload, settings, preset)
+
+
+def test_parts_that_share_a_search_count_it_once():
+    settings = {"schedule.tile": "best"}
+    two, three = (timing(copies_joined(n, (40, 30), 0), settings)["ops"][0] for n in (2, 3))
+    assert two["search"]["simulated"] == three["search"]["simulated"]
