@@ -37,6 +37,7 @@ def imported(
         )
     from tilespad.sim.inputs.onnx_import.builder import model_graph
     from tilespad.sim.inputs.onnx_import.model import read_model
+    from tilespad.sim.inputs.onnx_import.weights import Weights
 
     if isinstance(workload, Converted):
         from tilespad.sim.inputs.onnx_import.examples import converted_graph
@@ -44,6 +45,7 @@ def imported(
         with located(origin):
             return converted_graph(workload, schedule, inputs, shapes, precision, observed), ()
     path = Path(workload) if isinstance(workload, str | os.PathLike) else None
-    model = read_model(path) if path else workload
+    model, raw_data = read_model(path) if path else (workload, {})
     with located(origin):
-        return model_graph(model, path, schedule, inputs, shapes, precision, observed)
+        weights = Weights(model, path, raw_data)
+        return model_graph(model, weights, schedule, inputs, shapes, precision, observed)

@@ -71,21 +71,21 @@ _KEEPS_INDICES |= {"Expand", "Transpose", "Tile", "Split", "Gather"}
 
 def model_graph(
     model: ModelProto,
-    path: Path | None,
+    weights: Weights,
     schedule: Schedule,
     inputs: Mapping[str, Any],
     shapes: Mapping[str, Any],
     precision: str | None,
     observed: Mapping[str, Array],
 ) -> tuple[Graph, tuple[Path, ...]]:
-    """The graph, and the external data files that it reads. `path` is the model's, if it has one."""
+    """The graph, and the external data files that it reads."""
     opsets, nodes = checked_opsets(model), inlined_nodes(model)
     check_op_count(len(nodes))
     possible = list(with_branches(nodes))
     links = (
         (node.op_type.replace("BiasSoft", "Soft"), node.input, node.output) for node in possible
     )
-    scope = Scope(Weights(model, path), Precision(precision, links), observed)
+    scope = Scope(weights, Precision(precision, links), observed)
     scope.precision.keep(scale_names(possible))
     builder = _Builder(model, opsets, scope, schedule)
     builder.add_inputs(inputs, shapes)
@@ -106,9 +106,9 @@ class _Builder:
         graph, scope, given = self._model.graph, self.scope, dict(given)
         stored: list[tuple[str, Any]] = [(tensor.name, tensor) for tensor in graph.initializer]
         stored += [(tensor.values.name, tensor) for tensor in graph.sparse_initializer]
-        for name, tensor in stored:
+        for position, (name, tensor) in enumerate(stored):
             with located(f"initializer {name!r}"):
-                data = scope.weights.data(tensor)
+                data = scope.weights.data(tensor, position)
                 if name in given:
                     shape, data = data.source.shape, given_data(given.pop(name), data.type)
                     if data.source.shape != shape:

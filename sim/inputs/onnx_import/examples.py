@@ -11,6 +11,7 @@ from tilespad.sim.graph.nodes import Graph
 from tilespad.sim.inputs.onnx_import.builder import model_graph
 from tilespad.sim.inputs.onnx_import.converted import Converted
 from tilespad.sim.inputs.onnx_import.inputs import given_shape, given_source
+from tilespad.sim.inputs.onnx_import.weights import Weights
 from tilespad.tiling.schedule import Schedule
 
 
@@ -39,7 +40,9 @@ def converted_graph(
     given = model.sources() | {n: x.source for n, x in others.items() if x.source} | dict(inputs)
     sizes = {name: x.shape for name, x in others.items()} | dict(shapes)
     proto = ModelProto.FromString(model.serialized)
-    graph, _ = model_graph(proto, None, schedule, given, sizes, precision, observed)
+    graph, _ = model_graph(
+        proto, Weights(proto, None, {}), schedule, given, sizes, precision, observed
+    )
     graph.notes[:0] = model.notes
     if made_up := [repr(name) for name in others if name not in given]:
         graph.notes.append(f"The data of {', '.join(made_up)} is made up; --input gives your own.")

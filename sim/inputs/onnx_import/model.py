@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from tilespad._support.errors import TilespadError, quoted
 from tilespad._support.text import unreadable
+from tilespad.sim.inputs.onnx_import.raw_data import RawData, split
 
 _MOST_BYTES = 2**31  # protobuf's own limit
 _MEND = "export or download it again"
@@ -17,12 +18,13 @@ _OWN_OPSET = "tilespad.opset"
 _LAYER_NORM_SINCE = 17  # onnxruntime's optimiser writes it into older opsets too
 
 
-def read_model(path: Path) -> ModelProto:
-    """Parse the file, and leave external data where it is."""
+def read_model(path: Path) -> tuple[ModelProto, RawData]:
+    """Parse the file, but for the large initializers' bytes. External data stays where it is."""
     try:
         if path.stat().st_size > _MOST_BYTES or not path.is_file():
             raise TilespadError(f"{path}: not an ONNX model, which is a file of at most 2 GiB")
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data, raw_data = split(file)
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from None
     if data.startswith(b"version https://git-lfs"):
@@ -31,7 +33,7 @@ def read_model(path: Path) -> ModelProto:
         model: ModelProto = ModelProto.FromString(data)
     except (DecodeError, UnicodeDecodeError):
         raise TilespadError(f"{path}: corrupt, truncated or not an ONNX model; {_MEND}") from None
-    return model
+    return model, raw_data
 
 
 def checked_opsets(model: ModelProto) -> dict[str, int]:

@@ -3,19 +3,21 @@
 Those of 8 bits or fewer that we lack travel as their bits, in uint8, and strings as numbers.
 """
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from tilespad._support.errors import TilespadError
-from tilespad.accel.isa.dtypes import ALL, NUMPY, Array
+from tilespad.accel.isa.dtypes import ALL, NUMPY, Array, type_name
 
 Type: TypeAlias = np.dtype[Any]
 
 _STRING_NUMBERS: dict[str, int] = {}
 
 
+@cache
 def numpy_type(code: int) -> Type:
     """The type for one of TensorProto's codes."""
     if code not in helper.get_all_tensor_dtypes():
@@ -31,14 +33,14 @@ def numpy_type(code: int) -> Type:
 
 def is_foreign(dtype: Type) -> bool:
     """Whether only the host can compute with it."""
-    return dtype.name not in ALL
+    return type_name(dtype) not in ALL
 
 
 def carrier(dtype: Type) -> str:
     """Our type for a tensor of this one."""
     if dtype.kind in "OU":
         return "int32"
-    return "uint8" if is_foreign(dtype) else dtype.name
+    return "uint8" if is_foreign(dtype) else type_name(dtype)
 
 
 def carried(values: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
@@ -10,9 +11,10 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from tilespad._support.errors import TilespadError, located, quoted
 from tilespad._support.text import unreadable
-from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
+from tilespad.accel.isa.dtypes import NIBBLES, Array, Shape, bytes_for, type_name
 from tilespad.sim.graph.arrays import Source
 from tilespad.sim.inputs.onnx_import.model import stored_tensors
+from tilespad.sim.inputs.onnx_import.raw_data import RawData
 from tilespad.sim.inputs.onnx_import.types import Type, carried, carrier, is_foreign, numpy_type
 
 
@@ -37,8 +39,9 @@ class _Extent(NamedTuple):
 class Weights:
     """Refuses at once a model whose external data, used or not, lies outside its folder."""
 
-    def __init__(self, model: ModelProto, path: Path | None) -> None:
+    def __init__(self, model: ModelProto, path: Path | None, raw_data: RawData) -> None:
         self._path = path
+        self._raw_data = raw_data
         self._paths: dict[str, Path | None] = {}
         for tensor in stored_tensors(model):
             if tensor.data_location == TensorProto.EXTERNAL:
@@ -49,18 +52,20 @@ class Weights:
         """The external data files, present or not."""
         return tuple(path for path in self._paths.values() if path)
 
-    def data(self, tensor: TensorProto | SparseTensorProto) -> Data:
-        """The tensor, unread."""
+    def data(self, tensor: TensorProto | SparseTensorProto, position: int = -1) -> Data:
+        """The tensor, unread. One of the main graph's initializers needs its `position` there."""
         if isinstance(tensor, SparseTensorProto):
             return self._dense(tensor)
         dtype, shape = numpy_type(tensor.data_type), _shape(tensor)
-        is_present = True
+        is_present, raw = True, self._raw_data.get(position)
         if tensor.data_location == TensorProto.EXTERNAL:
             path = self._extent(tensor).path
-            is_present = path is not None and os.path.isfile(path)
+            is_present, raw = path is not None and os.path.isfile(path), None
 
         def load() -> Array:
             try:
+                if raw is not None:
+                    return carried(_decoded(tensor, raw))
                 return carried(numpy_helper.to_array(self.inlined(tensor)))
             except (ValueError, TypeError, OverflowError):
                 raise TilespadError(
@@ -155,6 +160,18 @@ class Weights:
                 "not read; keep the file itself beside the model, under a plain relative name"
             )
         return self._path.parent / location if self._path else None
+
+
+def _decoded(tensor: TensorProto, raw: Array) -> Array:
+    """The tensor's values, from its `raw_data`. Plain numbers need no copy."""
+    dtype = numpy_type(tensor.data_type)
+    is_plain = not is_foreign(dtype) and type_name(dtype) not in NIBBLES
+    if is_plain and sys.byteorder == "little" and not tensor.HasField("segment"):
+        return raw.view(dtype).reshape(tensor.dims)
+    whole = TensorProto()
+    whole.CopyFrom(tensor)
+    whole.raw_data = raw.tobytes()
+    return numpy_helper.to_array(whole)
 
 
 def _shape(tensor: TensorProto | SparseTensorProto) -> Shape:
