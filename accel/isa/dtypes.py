@@ -1,5 +1,7 @@
 """The element types, and rounding into them."""
 
+import math
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +37,13 @@ class _NumpyTypes(dict[str, np.dtype[Any]]):
 
 
 NUMPY = _NumpyTypes({name: np.dtype(name) for name in ALL if name not in _FROM_ML_DTYPES})
+_WIDE_FLOATS = (NUMPY["float32"], NUMPY["float64"])
+
+
+@cache
+def type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy spells `dtype.name` out anew each time, which takes longer than most tiles do."""
+    return dtype.name
 
 
 def bytes_for(elements: Any, dtype: str) -> Any:
@@ -65,8 +74,8 @@ def converted(values: Array, dtype: str) -> Array:
     if values.dtype == target:
         return values
     with np.errstate(all="ignore"):
-        if values.dtype.kind not in "iub" and values.dtype.name in (*NIBBLES, *FLOAT8S):
-            values = values.astype(NIBBLES.get(values.dtype.name, "float32"))
+        if (own := type_name(values.dtype)) in NIBBLES or own in FLOAT8S:
+            values = values.astype(NIBBLES.get(own, "float32"))
         if dtype in FLOAT8S:
             inside = np.clip(values.astype(np.float64), *_NARROW_RANGES[dtype])
             return _float32_rounded_to_odd(np.asarray(inside)).astype(target)
@@ -101,9 +110,17 @@ def with_one_nan(values: Array, wide: Array) -> Array:
 
     A NaN's sign and payload depend on NumPy's code path, and so on the tile size.
     """
-    if values.dtype.kind in "iub" or not (is_nan := np.isnan(wide)).any():
+    if values.dtype.kind in "iub" or not _has_nan(wide):
         return values
-    return np.where(is_nan, np.array(np.nan, values.dtype), values)
+    return np.where(np.isnan(wide), np.array(np.nan, values.dtype), values)
+
+
+def _has_nan(values: Array) -> bool:
+    if values.dtype in _WIDE_FLOATS and values.size:
+        # argmax finds the first NaN, and on a tile takes a third of the time of isnan and any.
+        flat = values.ravel("K")
+        return math.isnan(flat.item(flat.argmax()))
+    return bool(np.isnan(values).any())
 
 
 def bits(values: Array) -> Array:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilespad.accel.isa.dtypes import FLOATS, NUMPY, Array, Shape, bits, converted
+from tilespad.accel.isa.dtypes import FLOATS, NUMPY, Array, Shape, bits, converted, type_name
+
+_LEAST_MASKED_ELEMENTS = 2048
 
 
 class Primitive(NamedTuple):
@@ -21,7 +23,7 @@ def _through_float64(function: Callable[..., Array]) -> Callable[[Array], Array]
     """NumPy's narrow transcendentals change their last bit with the CPU."""
 
     def rounded(x: Array) -> Array:
-        return converted(np.asarray(function(_wide(x))), x.dtype.name)
+        return converted(np.asarray(function(_wide(x))), type_name(x.dtype))
 
     return rounded
 
@@ -36,6 +38,14 @@ def _extreme(function: np.ufunc, on_zeros: np.ufunc) -> Callable[[Array, Array],
         return result
 
     return ordered
+
+
+def _select(condition: Array, a: Array, b: Array) -> Array:
+    """By masking bits, since np.where branches on each element, and mispredicts."""
+    if condition.dtype != bool or a.dtype != b.dtype or condition.size < _LEAST_MASKED_ELEMENTS:
+        return np.where(condition, a, b)
+    chosen: Array = (bits(a) ^ bits(b)) * condition ^ bits(b)
+    return chosen.view(a.dtype)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -134,7 +144,7 @@ PRIMITIVES = {
     "less": Primitive("simple", np.less),
     "less_equal": Primitive("simple", np.less_equal),
     "equal": Primitive("simple", np.equal),
-    "select": Primitive("simple", np.where),
+    "select": Primitive("simple", _select),
     "convert": Primitive("simple", converted, takes_format=True),
     # It moves elements between lanes. Which go where is said by the operands' views.
     "shuffle": Primitive("simple", np.asarray),

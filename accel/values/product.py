@@ -1,7 +1,7 @@
 """The values of a tile's product on the matrix unit."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache
 from typing import Any
@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from tilespad.accel.isa.commands import MatrixKernel
-from tilespad.accel.isa.dtypes import BYTES, Array, accumulator_type, converted, with_one_nan
+from tilespad.accel.isa.dtypes import (
+    BYTES,
+    NUMPY,
+    Array,
+    Shape,
+    accumulator_type,
+    converted,
+    with_one_nan,
+)
 
 
 @cache
@@ -25,31 +33,43 @@ def one_blas_thread() -> AbstractContextManager[Any]:
     return limit
 
 
-def multiply(kernel: MatrixKernel, operands: Sequence[Array], result_type: str) -> Array:
-    """One BLAS call for the tile, added to the partial sums if there are any."""
+def multiplier(kernel: MatrixKernel, result_type: str) -> Callable[[Sequence[Array]], list[Array]]:
+    """One BLAS call for a tile, added to the partial sums if there are any."""
     batch, m, n, depth, taps = kernel.loops
-    sum_type = accumulator_type(kernel.dtype)
+    sum_type, accumulates = accumulator_type(kernel.dtype), kernel.accumulates
     # float64 holds any sum of byte products exactly, and BLAS has no integers.
-    working = "float64" if BYTES[kernel.dtype] == 1 and sum_type == "int32" else sum_type
-    loaded = iter(operands[2:])
-    zeros = [next(loaded) if zero is None else zero for zero in kernel.zeros]
+    is_widened = BYTES[kernel.dtype] == 1 and sum_type == "int32"
+    working = NUMPY["float64" if is_widened else sum_type]
 
     def as_matrices(
-        factor: int, rows: Sequence[int], columns: Sequence[int], absent: Sequence[int]
-    ) -> Array:
-        groups, order = (batch, rows, columns), (*batch, *rows, *columns, *absent)
-        ordered = np.asarray(operands[factor].transpose(order), working)
-        if kernel.zeros[factor] != 0:
-            zero = np.asarray(zeros[factor], working)
-            ordered = ordered - (zero.transpose(order) if zero.ndim else zero)
-        return ordered.reshape([math.prod(kernel.shape[n] for n in group) for group in groups])
+        factor: int, rows: Shape, columns: Shape, absent: Shape
+    ) -> Callable[[Sequence[Array]], Array]:
+        order = (*batch, *rows, *columns, *absent)
+        sizes = [math.prod(kernel.shape[n] for n in group) for group in (batch, rows, columns)]
+        own_zero, loaded_zero = kernel.zeros[factor], 2 + kernel.zeros[:factor].count(None)
 
-    product = as_matrices(0, m, depth + taps, n) @ as_matrices(1, depth + taps, n, m)
-    if working != sum_type:
-        product = product.astype(np.int64).astype(sum_type)
+        def matrices(operands: Sequence[Array]) -> Array:
+            ordered = np.asarray(operands[factor].transpose(order), working)
+            if own_zero != 0:
+                zero = np.asarray(operands[loaded_zero] if own_zero is None else own_zero, working)
+                ordered = ordered - (zero.transpose(order) if zero.ndim else zero)
+            return ordered.reshape(sizes)
+
+        return matrices
+
+    # Which factor is on the left decides the order of BLAS's sums, and so their last bits.
+    left, right = as_matrices(0, m, depth + taps, n), as_matrices(1, depth + taps, n, m)
     order = (*batch, *m, *n, *depth, *taps)
     sizes = [kernel.shape[loop] for loop in (*batch, *m, *n)] + [1] * len(depth + taps)
-    result = product.reshape(sizes).transpose([order.index(loop) for loop in range(len(order))])
-    if kernel.accumulates:
-        result = operands[-1] + result
-    return with_one_nan(converted(result, result_type), result)
+    by_loop = [order.index(loop) for loop in range(len(order))]
+
+    def multiply(operands: Sequence[Array]) -> list[Array]:
+        product = left(operands) @ right(operands)
+        if is_widened:
+            product = product.astype(np.int64).astype(sum_type)
+        result = product.reshape(sizes).transpose(by_loop)
+        if accumulates:
+            np.add(operands[-1], result, out=result)
+        return [with_one_nan(converted(result, result_type), result)]
+
+    return multiply

@@ -1,5 +1,8 @@
 """The bytes in DRAM, and the strided views through which transfers reach them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from tilespad.accel.isa.commands import Region
@@ -8,22 +11,29 @@ from tilespad.accel.isa.dtypes import Array, Shape
 Tensors = dict[str, Array]  # each flat and contiguous
 
 
+def walker(dtype: np.dtype[Any], shape: Shape, strides: Shape) -> Callable[[Array, int], Array]:
+    """From flat data and an offset to a view. NumPy refuses one that reaches outside the data."""
+    size = dtype.itemsize
+    steps = tuple(stride * size for stride in strides)
+    if dtype.isbuiltin == 1:
+        return lambda data, offset: np.ndarray(shape, dtype, data, offset * size, steps)
+    return lambda data, offset: np.ndarray(shape, dtype, data.view(np.uint8), offset * size, steps)
+
+
 def strided(data: Array, shape: Shape, strides: Shape, offset: int = 0) -> Array:
-    """A view of flat `data`. NumPy refuses one that reaches outside it."""
-    size = data.itemsize
-    steps = [stride * size for stride in strides]
-    return np.ndarray(shape, data.dtype, data.view(np.uint8), offset * size, steps)
+    """One such view."""
+    return walker(data.dtype, shape, strides)(data, offset)
 
 
-def region_array(tensors: Tensors, region: Region, offset: int) -> Array:
-    """The region's elements. Unless it is a gather, writing to them writes to the tensor."""
-    data = tensors[region.tensor]
-    if (gather := region.gather) is None:
-        return strided(data, region.shape, region.strides, offset)
+def gathered(tensors: Tensors, region: Region, offset: int) -> Array:
+    """A copy of the elements of a region whose rows are picked by indices."""
+    gather = region.gather
+    assert gather
     row, column = np.divmod(positions(region, offset), gather.inner)
     outer, position = np.divmod(row, gather.picked)
     chosen = tensors[gather.indices][position].astype(np.int64)
-    result: Array = data.reshape(-1, gather.rows, gather.inner)[outer, chosen, column]
+    rows = tensors[region.tensor].reshape(-1, gather.rows, gather.inner)
+    result: Array = rows[outer, chosen, column]
     return result
 
 
