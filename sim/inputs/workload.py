@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tilespad import examples
 from tilespad._support.errors import TilespadError, located, quoted, unknown
+from tilespad._support.memory import rarely_collecting
 from tilespad._support.schema import checked, lowered, lowered_keys, plain
 from tilespad._support.structure import ModelEntry
 from tilespad._support.text import read_toml
@@ -83,6 +84,7 @@ class Workload:
     request: Request | None = None  # with which to open it again
 
 
+@rarely_collecting()
 def open_workload(request: Request, observed: Mapping[str, Array] | None = None) -> Workload:
     """Read and check everything but the tensors' data. Shapes follow tensors that a run `observed`."""
     path = workload_path(request.workload)

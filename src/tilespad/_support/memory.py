@@ -1,14 +1,31 @@
 """How much memory this process may still take, so that too large a run is refused, not killed."""
 
+import gc
 import math
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tilespad._support.errors import TilespadError
 
 _UNCHECKED_BYTES = 2**26
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+@contextmanager
+def rarely_collecting() -> Iterator[None]:
+    """Graphs and plans are many objects that last, and looking for garbage among them is slow."""
+    young, *older = gc.get_threshold()
+    is_raised = 0 < young < _OBJECTS_BETWEEN_COLLECTIONS
+    if is_raised:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *older)
+    try:
+        yield
+    finally:
+        if is_raised:
+            gc.set_threshold(young, *older)
 
 
 def check_memory(needed_bytes: int, what: str, mend: str) -> None:
