@@ -16,12 +16,13 @@ from tilespad.accel.isa.stages import CoreStage, Fetch, Home, HostStage, Segment
 from tilespad.accel.machine.unit import Run
 from tilespad.accel.spec.memories import memories_of
 from tilespad.accel.values.sram import Place, SramBytes
+from tilespad.accel.values.tape import Tape
 
 
 class Ledger:
     """It also keeps the bytes themselves, in a run with values."""
 
-    def __init__(self, run: Run, segment: Segment, *, values: bool) -> None:
+    def __init__(self, run: Run, segment: Segment, tape: Tape | None) -> None:
         stages = segment.stages
         self._run = run
         self._memories = memories_of(run.hardware)
@@ -37,7 +38,7 @@ class Ledger:
                 self._writers_left[home].add(stage)
         self._turns = {stage: turn for turn, stage in enumerate(stages)}
         self._made_of = _passed_on(stages)
-        self.srams = SramBytes(self._ends_bytes(stages)) if values else None
+        self.srams = SramBytes(self._ends_bytes(stages), tape) if tape else None
         for home in segment.filled:
             self._open_home(home)
 

@@ -32,6 +32,7 @@ from tilespad.accel.machine.routes import Routes
 from tilespad.accel.machine.unit import Alarm, Run
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip, filling, memories_of
+from tilespad.accel.values.tape import Tape
 from tilespad.accel.values.tensors import Tensors
 
 _JOBS_BETWEEN_REPORTS = 32
@@ -56,6 +57,7 @@ def simulate(
     segment: Segment,
     dram: Dram | None = None,
     *,
+    tape: Tape | None = None,
     trace: bool = False,
     progress: Callable[[float], None] | None = None,
 ) -> Measurement:
@@ -64,7 +66,7 @@ def simulate(
     run = Run(simpy.Environment(), hardware, measurement)
     if device := device_of(hardware):
         run.open_rows = open_rows_of(device)
-    machine = _Machine(run, segment, dram, progress)
+    machine = _Machine(run, segment, dram, tape or Tape(), progress)
     with np.errstate(all="ignore"):
         machine.run()
     return measurement
@@ -87,6 +89,7 @@ class _Machine:
         run: Run,
         segment: Segment,
         dram: Dram | None,
+        tape: Tape,
         progress: Callable[[float], None] | None,
     ) -> None:
         hardware, stages = run.hardware, segment.stages
@@ -106,7 +109,7 @@ class _Machine:
         self._arbiter = Arbiter(run.env, hardware)
         self._host = Host(run, self._arbiter if self._shares_memory else None)
         self._clock = Clock(run)
-        self._ledger = Ledger(run, segment, values=dram is not None)
+        self._ledger = Ledger(run, segment, None if dram is None else tape)
         events = run.measurement.tallies[0].events
         self._coherent = CoherentPorts(hardware, segment.l2_hit_shares, events)
         self._engines: dict[int, DmaEngine] = {}

@@ -1,11 +1,11 @@
 """What a finished command does to the bytes.
 
 Tiles of one shape share their blocks, so what all such commands have in common is worked out once,
-as an action. An action keeps views of the SRAMs, and never their contents.
+as an action on offsets. It keeps views of the SRAMs, but neither their contents nor any tensor.
 """
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -16,9 +16,8 @@ from tilespad.accel.isa.stages import Home, Homes
 from tilespad.accel.values.interpreter import interpreter_for
 from tilespad.accel.values.product import multiplier
 from tilespad.accel.values.sram import Blocks, SramBytes
+from tilespad.accel.values.tape import Action
 from tilespad.accel.values.tensors import Tensors, gathered, positions, strided, walker
-
-Action = Callable[[Any], None]  # it takes its command's offset or offsets
 
 
 class Datapath:
@@ -27,6 +26,7 @@ class Datapath:
     def __init__(self, tensors: Tensors, srams: SramBytes, core: int | None, homes: Homes) -> None:
         self._tensors = tensors
         self._srams = srams
+        self._do = srams.tape.do
         self._blocks = Blocks(srams, core, homes)
         self._actions: dict[Hashable, Action] = {}
 
@@ -36,12 +36,12 @@ class Datapath:
         if reached:
             low, high = region.reach
             if homes := [h for h in reached if h.first < offset + high and offset + low < h.end]:
-                self._copy_with_homes(command, homes)
+                self._do(partial(self._copy_with_homes, command), homes)
                 return
         if not (action := self._actions.get(key := (region, command.block, writing))):
             tile = self._blocks.array(command.block)
             action = self._actions[key] = _transfer(self._tensors, region, tile, writing)
-        action(offset)
+        self._do(action, offset)
 
     def execute(self, command: Compute) -> None:
         """Compute a kernel's results from the bytes that are in the SRAMs now."""
@@ -49,7 +49,7 @@ class Datapath:
             action := self._actions.get(key := (command.kernel, *command.reads, *command.writes))
         ):
             action = self._actions[key] = _kernel(command, self._blocks)
-        action(command.offsets)
+        self._do(action, command.offsets)
 
     def _copy_with_homes(self, command: Load | Store, homes: Sequence[Home]) -> None:
         region, offset, writing = command.region, command.offset, type(command) is Store

@@ -7,6 +7,7 @@ import numpy as np
 from tilespad.accel.isa.commands import Block, Buffer, View, dense_strides
 from tilespad.accel.isa.dtypes import BYTES, NIBBLES, NUMPY, Array, Shape, converted
 from tilespad.accel.isa.stages import Home, Homes, home_on
+from tilespad.accel.values.tape import Tape
 from tilespad.accel.values.tensors import strided
 
 _UNWRITTEN = 0xFF  # a NaN in every float format, so that reading it shows
@@ -20,7 +21,9 @@ class SramBytes:
     NumPy gives each nibble a byte, so those lie in a second array, at twice their address.
     """
 
-    def __init__(self, ends_bytes: dict[Place, int]) -> None:
+    def __init__(self, ends_bytes: dict[Place, int], tape: Tape) -> None:
+        self.tape = tape  # through which every change to them goes
+        tape.hold(sum(ends_bytes.values()))
         self._bytes = {place: np.empty(end, np.uint8) for place, end in ends_bytes.items()}
         self._nibbles: dict[Place, Array] = {}
 
@@ -35,12 +38,13 @@ class SramBytes:
             return self.of(buffer, core)[: count * BYTES[dtype]].view(NUMPY[dtype])
         if (place := (buffer.memory, core)) not in self._nibbles:
             self._nibbles[place] = np.zeros(2 * len(self._bytes[place]), np.uint8)
+            self.tape.hold(self._nibbles[place].nbytes)
         held = self._nibbles[place][2 * buffer.offset_bytes :][: 2 * buffer.size_bytes]
         return held[:count].view(NUMPY[dtype])
 
     def clear(self, buffer: Buffer, core: int | None) -> None:
         """Wipe out what an earlier owner left."""
-        self.of(buffer, core).fill(_UNWRITTEN)
+        self.tape.do(self.of(buffer, core).fill, _UNWRITTEN)
 
     def elements(self, home: Home) -> Array:
         """The part of a tensor that a home holds, flat."""

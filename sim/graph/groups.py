@@ -58,7 +58,7 @@ class Group:
             )
 
         nodes = tuple(
-            (node.operator, repr(node.attributes), anonymous(node.inputs), anonymous(node.outputs))
+            (node.operator, _attributes(node), anonymous(node.inputs), anonymous(node.outputs))
             for node in self.nodes
         )
         layouts = tuple(
@@ -94,6 +94,19 @@ class Group:
             results = exact_results(node.operator, operands, node.attributes, node.outputs, counted)
             exact.update(zip((tensor.name for tensor in node.outputs), results, strict=True))
         return [exact[tensor.name] for tensor in self.lowering.outputs]
+
+
+def _attributes(node: Node) -> Hashable:
+    """A user's operator may take anything, such as an array, whose repr leaves something out."""
+    return repr(node.attributes) if _is_plain(list(node.attributes.values())) else node
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, int | float | str)
 
 
 def placed_groups(graph: Graph, hardware: Hardware) -> list[Group]:

@@ -21,6 +21,7 @@ class PlannedOp(NamedTuple):
     stages: Sequence[Stage]
     search: Mapping[str, int] | None = None  # what "best" saved, and what finding it took
     mappings: Sequence[OpMapping] = ()  # one for each of the group's layers
+    twin: Group | None = None  # an identical group, if its plans and stages name that one's tensors
 
 
 class PlannedSegment(NamedTuple):

@@ -1,16 +1,16 @@
 """Runs a workload's segments one after another on the machine."""
 
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, located
+from tilespad._support.memory import rarely_collecting
 from tilespad.accel.counters.meters import Measurement, Slice
 from tilespad.accel.isa.dtypes import Array
 from tilespad.accel.machine.simulation import simulate
-from tilespad.accel.values.product import one_blas_thread
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.inputs.onnx_import.hosted import PlannedForOtherData
 from tilespad.sim.inputs.what_if import NO_VALUES
@@ -18,6 +18,7 @@ from tilespad.sim.inputs.workload import Workload, open_workload
 from tilespad.sim.plan.planned import Planning
 from tilespad.sim.plan.planning import planning_of
 from tilespad.sim.run.liveness import check_values_fit
+from tilespad.sim.run.replay import Replays
 from tilespad.sim.run.stats import Statistics
 from tilespad.sim.run.values import SegmentValues, Values
 
@@ -74,6 +75,7 @@ def planned(workload: Workload, options: Options) -> Planning:
     return planning
 
 
+@rarely_collecting()
 def run_workload(workload: Workload, options: Options) -> Outcome:
     """Simulate the whole workload, and start again where its own data gives other shapes."""
     observed: dict[str, Array] = {}
@@ -90,36 +92,37 @@ def run_workload(workload: Workload, options: Options) -> Outcome:
 
 
 def _run(workload: Workload, options: Options) -> Outcome:
-    """Without values, identical segments are simulated once."""
+    """Identical segments are simulated once."""
     planning = planned(workload, options)
     options = replace(options, values=False) if workload.is_timed_alone else options
     statistics = Statistics(workload, planning.groups)
     values = Values(workload.graph, planning.groups)
     measured: dict[Hashable, Measurement] = {}
+    replays = Replays()
     slices, done = [], 0
     with located(workload.origin):
-        for ops, segment, key, recurs in planning.segments(any_names=not options.values):
+        for ops, segment, key, recurs in planning.segments(any_names=True):
 
             def report(share: float, done: int = done, count: int = len(ops)) -> None:
                 if options.progress:
                     options.progress("simulating", done + share * count, len(planning.groups))
 
             report(0)
-            dram = SegmentValues(values, ops, accuracy=options.accuracy) if options.values else None
-            patterns = (pattern for op in ops for pattern in op.group.lowering.patterns)
-            multiplies = dram and any(
-                pattern.kind in ("contraction", "attention") for pattern in patterns
+            simulated = partial(
+                simulate,
+                workload.hardware,
+                segment,
+                trace=options.trace,
+                progress=report if options.progress else None,
             )
-            with one_blas_thread() if multiplies else nullcontext():
-                measurement = measured.pop(key, None) or simulate(
-                    workload.hardware,
-                    segment,
-                    dram,
-                    trace=options.trace,
-                    progress=report if options.progress else None,
-                )
-            if recurs and not options.values:
-                measured[key] = measurement
+            dram = SegmentValues(values, ops, accuracy=options.accuracy) if options.values else None
+            if dram:
+                with dram.one_thread():
+                    measurement = replays.measure(simulated, dram, key, recurs=recurs)
+            else:
+                measurement = measured.pop(key) if key in measured else simulated()
+                if recurs:
+                    measured[key] = measurement
             if measurement.slices:
                 names = [op.group.nodes[0].name for op in ops]
                 slices.append((names, statistics.now, measurement.slices))

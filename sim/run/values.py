@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 
 from tilespad._support.errors import located
 from tilespad.accel.isa.dtypes import NUMPY, Array
 from tilespad.accel.isa.stages import CoreStage, Stage
+from tilespad.accel.values.product import one_blas_thread
 from tilespad.accel.values.tensors import Tensors, with_padded_rows
 from tilespad.ops.language.patterns import Tensor
 from tilespad.sim.graph.groups import Group
@@ -82,20 +85,28 @@ class SegmentValues:
         # What homes held, by holder and first element. No command can read these copies.
         self._on_chip: dict[str, dict[int, Array]] = {}
 
+    def one_thread(self) -> AbstractContextManager[Any]:
+        """For BLAS, if the segment needs it."""
+        patterns = (pattern for op in self._ops for pattern in op.group.lowering.patterns)
+        multiplies = any(pattern.kind in ("contraction", "attention") for pattern in patterns)
+        return one_blas_thread() if multiplies else nullcontext()
+
     def tensors_of(self, stage: Stage) -> Tensors:
         """Flat, as the cores see them. Packed tiles need no copy unless their rows are padded."""
-        op, values = self._ops[stage.op], self._values
-        lowering = op.group.lowering
+        op = self._ops[stage.op]
+        group = op.twin or op.group
+        lowering = group.lowering
         tables = {tensor.name: make for tensor, make in lowering.tables.items()}
         with located(op.group.nodes[0].label):
             if not isinstance(stage, CoreStage):
-                arrays = {n: tables[n]() if n in tables else values.held(n) for n in stage.reads}
+                held = self._values.held
+                arrays = {n: tables[n]() if n in tables else held(n) for n in stage.reads}
                 return {name: array.reshape(-1) for name, array in arrays.items()}
             if stage.op not in self._staged:
                 self._check(op.group)
-                tensors = {t.name: values.held(t.name) for t in op.group.inputs + lowering.outputs}
+                tensors = {name: self._values.held(own) for name, own in _own_names(op).items()}
                 if lowering.extends:  # the two are one memory, so nothing moves
-                    past, whole = (tensors[t.name] for t in (op.group.inputs[0], *lowering.outputs))
+                    past, whole = (tensors[t.name] for t in (group.inputs[0], *lowering.outputs))
                     whole[tuple(map(slice, past.shape))] = past
                 tensors |= {name: make() for name, make in tables.items()}
                 for name, rows in _padded_rows(op).items():
@@ -145,11 +156,17 @@ class SegmentValues:
             check(*map(self._values.of, group.nodes[0].inputs))
 
     def _unpad(self, op: PlannedOp, staged: Tensors) -> None:
-        for name in (tensor.name for tensor in op.group.lowering.outputs):
+        for name in (tensor.name for tensor in (op.twin or op.group).lowering.outputs):
             if rows := _padded_rows(op).get(name):
                 row, pitch = rows
                 padded = staged[name].reshape(-1, pitch)
-                self._values.held(name).reshape(-1, row)[:] = padded[:, :row]
+                self._values.held(_own_names(op)[name]).reshape(-1, row)[:] = padded[:, :row]
+
+
+def _own_names(op: PlannedOp) -> dict[str, str]:
+    """Of its inputs and outputs, by the names that its stages have for them."""
+    staged, own = (one.inputs + one.lowering.outputs for one in (op.twin or op.group, op.group))
+    return {theirs.name: tensor.name for theirs, tensor in zip(staged, own, strict=True)}
 
 
 def _padded_rows(op: PlannedOp) -> dict[str, tuple[int, int]]:

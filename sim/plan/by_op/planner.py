@@ -54,12 +54,14 @@ class OpByOp:
                 self._planned[key] = twin
             is_usable = any_names or twin.group is group
             op = twin if is_usable else self._staged(self._plan(group, twin))
-            op = op._replace(group=group, mappings=_mappings(twin, group))
+            named = op.group
+            op = op._replace(group=group, mappings=_mappings(twin, group), twin=named)
+            recurs = uses_left[key] > 0 and group is not starting
             if group is starting:  # its twins get stages of their own, and another time
                 stages = self._staged(op._replace(stages=())).stages
                 op, key = op._replace(stages=started(stages, self._hardware)), (key, "first")
-            segment = Segment(op.stages, l2_hit_shares=self._l2_hit_shares[op.group])
-            yield PlannedSegment([op], segment, key, uses_left[key] > 0)
+            segment = Segment(op.stages, l2_hit_shares=self._l2_hit_shares[named])
+            yield PlannedSegment([op], segment, key, recurs)
 
     def _staged(self, op: PlannedOp) -> PlannedOp:
         """Stages are made only when they are due, as thousands would slow the garbage collector."""
@@ -69,6 +71,8 @@ class OpByOp:
     def _key(self, group: Group) -> Hashable:
         if group.schedule.mapping:
             return group
+        if group.placement in ("folded", "view"):  # no work is like any other
+            return group.placement
         return group.signature, tuple(self._l2_hit_shares[group].values())
 
     def _plan(self, group: Group, twin: PlannedOp | None) -> PlannedOp:
