@@ -7,10 +7,12 @@ from functools import partial
 from tilespad.accel.cost.arithmetic import pieces
 from tilespad.accel.cost.transfers import tensor_runs
 from tilespad.accel.isa.stages import CoreStage, Homes, HostStage, HostWork, Stage, in_turn
+from tilespad.tiling.likeness import likeness
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Plan
 from tilespad.tiling.schedule import Schedule
-from tilespad.tiling.stream import Stream, Templates
+from tilespad.tiling.stream import Stream
+from tilespad.tiling.templates import Templates
 
 
 def stages_of(
@@ -100,7 +102,9 @@ def _core_stage(plan: Plan, cores: Sequence[int], schedule: Schedule, homes: Hom
         tensor_elements=elements,
         buffers=tuple(dict.fromkeys(buffer for buffers in plan.buffers for buffer in buffers)),
         jobs=plan.jobs,
+        steps=plan.steps,
         commands=partial(Stream, Templates(plan)),
+        commands_likeness=partial(likeness, plan, list(elements)),
         stored_elements=sum(plan.points(o.loops) for o in plan.operands if o.role == "output")
         + sum(_spilled_elements(plan, operand) for operand in spilled),
         interfaces=frozenset(operand.interface for operand in plan.operands),

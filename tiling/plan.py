@@ -11,7 +11,7 @@ from tilespad.accel.isa.commands import Buffer, Kernel, View, dense_strides
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.program import Program
 from tilespad.accel.isa.stages import dealt_in_blocks
-from tilespad.ops.language.patterns import Band, Parts
+from tilespad.ops.language.patterns import Axis, Band, Parts
 from tilespad.tiling.operands import Derived, Operand
 from tilespad.tiling.reuse import Level, on_cores
 
@@ -152,6 +152,21 @@ class Plan:
         return self.nest[: max(ends, default=0)]
 
     @cached_property
+    def inner(self) -> Shape:
+        """Those that run within a job."""
+        return self.nest[len(self.outer) :]
+
+    @cached_property
+    def pipelined(self) -> Shape:
+        """Those whose first steps run a turn early."""
+        return tuple(n.axes[0] for n in self.body if isinstance(n, Loop) and n.ahead)
+
+    @cached_property
+    def windows(self) -> tuple[Axis, ...]:
+        """All operands' axes that have a halo."""
+        return tuple(axis for operand in self.operands for axis in operand.windows)
+
+    @cached_property
     def jobs(self) -> int:
         """How many there are."""
         return math.prod(self.counts[loop] for loop in self.outer)
@@ -164,7 +179,7 @@ class Plan:
         step, _ = next(steps_in(self.body, self.counts))
         return tuple(position for position in step.writes if position not in self.homes)
 
-    def shares(self, cores: int) -> Sequence[Iterable[int]]:
+    def shares(self, cores: int) -> Sequence[Sequence[int]]:
         """The jobs of each core that gets any, of at most `cores`."""
         if not (ways := self.choice.ways):
             return dealt_in_blocks(self.jobs, min(cores, self.choice.cores or cores))
@@ -216,13 +231,23 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class _Sums:
+class _Sums(Sequence[int]):
     """Every sum of one number from each range, of which the last changes fastest."""
 
     ranges: Sequence[range]
 
     def __iter__(self) -> Iterator[int]:
         return map(sum, itertools.product(*self.ranges))
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.ranges))
+
+    def __getitem__(self, index: Any) -> Any:
+        total = 0
+        for numbers in reversed(self.ranges):
+            index, digit = divmod(index, len(numbers))
+            total += numbers[digit]
+        return total
 
 
 def tile_counts(loops: Shape, tile: Sequence[int]) -> Shape:

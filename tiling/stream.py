@@ -2,103 +2,47 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from operator import mul
+from operator import mul, sub
 from typing import NamedTuple
 
 from tilespad._support.errors import InvariantError
-from tilespad.accel.isa.commands import Block, Command, Compute, Kernel, Load, Region, Store
+from tilespad.accel.isa.commands import Block, Command, Compute, Load, Region, Store
 from tilespad.accel.isa.dtypes import Shape
-from tilespad.ops.language.patterns import Axis, Band
-from tilespad.tiling.operands import Clip, clip, span
-from tilespad.tiling.plan import Body, Loop, Plan, Step
-
-_Digits = list[tuple[int, int, int]]  # loops, fastest first, with their count of tiles and extent
-
-
-class _Use(NamedTuple):
-    """One operand in one kind of step."""
-
-    position: int
-    blocks: tuple[Block, ...]  # one for each of its buffers
-    region: Region | None  # set if the stream follows which buffer holds which tile
-    is_moved: bool
-    in_place: bool
-    base: int
-    strides: Shape  # how far its offset moves with each loop
-    renews: bool  # a write that moves on to the next buffer
+from tilespad.accel.isa.repeats import Cursor, Visitor
+from tilespad.tiling.plan import Body, Loop, Step
+from tilespad.tiling.position import Digits, Position
+from tilespad.tiling.templates import Templates
 
 
-class _Template(NamedTuple):
-    """What all steps with one tile shape have in common."""
-
-    reads: tuple[_Use, ...]
-    writes: tuple[_Use, ...]
-    kernel: Kernel | None
+class _Mark(NamedTuple):
+    firsts: Shape
+    uses: Shape
 
 
-class Templates(dict[tuple[Step, Shape, tuple[Clip, ...]], _Template]):
-    """Templates by step, by the tile's extents, and by clipping."""
+class _Frame:
+    """A loop that is under way: its turn, and where in its body."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self.windows = [axis for operand in plan.operands for axis in operand.windows]
-        self.spills = [Step((n,), (n,)) for n in plan.carried if plan.choice.spills]
-        self._regions: dict[tuple[int, Shape], Region] = {}
+    __slots__ = ("node", "turn")
 
-    def __missing__(self, key: tuple[Step, Shape, tuple[Clip, ...]]) -> _Template:
-        step, extents, all_clips = key
-        operands, remaining = self.plan.operands, iter(all_clips)
-        clips = [[next(remaining) for _ in operand.windows] for operand in operands]
-        reads = tuple(self._use(step, n, False, extents, clips[n]) for n in step.reads)
-        writes = tuple(self._use(step, n, True, extents, clips[n]) for n in step.writes)
-        views = (
-            [operands[n].view(extents, clips[n], in_place=n in self.plan.homes) for n in positions]
-            for positions in (step.reads, step.writes)
-        )
-        template = self[key] = _Template(reads, writes, step.kernel_with(extents, *views))
-        return template
-
-    def _use(
-        self, step: Step, position: int, writing: bool, extents: Shape, clips: list[Clip]
-    ) -> _Use:
-        plan, operand = self.plan, self.plan.operands[position]
-        shape, dtype = operand.shape(extents, clips), operand.access.tensor.dtype
-        pitch = operand.pitch(shape)
-        blocks = tuple(Block(buffer, shape, dtype, pitch) for buffer in plan.buffers[position])
-        if writing:
-            is_moved = (operand.role == "output" and step.stores) or step in self.spills
-        else:
-            is_moved = operand.role == "input" or (position in plan.carried and plan.choice.spills)
-        region = None
-        if home := plan.homes.get(position):
-            blocks, is_moved = (Block(home, shape, dtype, pitch, operand.region(shape)),), False
-        elif all(shape) and (is_moved or position in plan.carried or position in plan.feeds):
-            region = self._regions.setdefault((position, shape), operand.region(shape))
-        base, outside = operand.offset_of(shape), iter(clips)
-        strides = [0] * len(extents)
-        for loop, stride, window in operand.access.axes:
-            strides[loop] = stride * (window.step if window else 1)
-            if window:
-                strides[window.tap_loop] = stride * window.dilation
-                base += (next(outside)[0] - window.padding) * stride
-        renews = position not in step.reads
-        return _Use(position, blocks, region, is_moved, bool(home), base, tuple(strides), renews)
+    def __init__(self, turn: int = 0) -> None:
+        self.turn, self.node = turn, 0
 
 
-class Stream:
+class Stream(Cursor):
     """One core's commands. It remembers what each buffer holds, and never loads that again."""
 
     def __init__(self, templates: Templates) -> None:
         plan = self._plan = templates.plan
         self._templates = templates
-        # The cursor: each loop's size, and where its tile starts and how long that is.
-        self._sizes = list(plan.loops)
-        self._firsts = [0] * len(plan.loops)
-        self._extents = list(plan.choice.tile)
-        self._job_digits = self._digits(plan.outer)
+        self._at = Position(plan)
+        self._frames = [_Frame()]  # the first is the loop over jobs
+        self._job_digits = self._at.digits(plan.outer)
         self._outer_reduced = [loop for loop in plan.outer if loop in plan.reduced]
-        self._held: list[list[object]] = [[None] * len(buffers) for buffers in plan.buffers]
+        self._held: list[list[tuple[int, Region] | None]]
+        self._held = [[None] * len(buffers) for buffers in plan.buffers]
         self._latest = [-1] * len(plan.buffers)  # each operand's most recently filled buffer
+        self._uses = [0] * len(plan.buffers)
+        self._made: list[Command] = []  # those of the latest step
         self._carried = plan.carried
         self._reloaded = {n for n, operand in enumerate(plan.operands) if operand.reloaded}
         first = plan.body[0]
@@ -107,119 +51,122 @@ class Stream:
 
     def __call__(self, job: int) -> Iterable[Command]:
         """The commands of one job."""
-        self._move(job, self._job_digits)
+        frame = self._frames[0]
+        if self.on_turn:
+            self._announce(frame.turn, job, self._job_digits)
+        frame.turn = job
+        self._at.move(job, self._job_digits)
         if self._plan.band:
-            self._alternate_queries()
+            self._at.alternate_queries()
         return self._commands(self._only_step) if self._only_step else self._job()
 
-    def _job(self) -> Iterator[Command]:
-        plan, sizes, firsts, extents = self._plan, self._sizes, self._firsts, self._extents
-        if plan.parts:
-            part, loop, size = plan.parts
-            sizes[loop] = min(plan.loops[loop], size - firsts[part] * plan.loops[loop])
-            extents[loop] = min(plan.choice.tile[loop], sizes[loop] - firsts[loop])
-            if extents[loop] <= 0:
+    def visit(self, state: Visitor) -> None:
+        """Its place in the loops, and what the buffers hold."""
+        at = self._at
+        state.same(*self._latest, *(frame.node for frame in self._frames), *at.extents, *at.sizes)
+        self.steps = state.count(self.steps)
+        at.firsts[:], self._uses[:] = map(state.count, at.firsts), map(state.count, self._uses)
+        for frame in self._frames:
+            frame.turn = state.count(frame.turn)
+        for held in self._held:
+            state.same(*(tile and tile[1] for tile in held))
+            held[:] = [tile and (state.place((self, tile[1]), tile[0]), tile[1]) for tile in held]
+        for command in self._made:
+            state.command(self, command)
+
+    def mark(self) -> _Mark:
+        """Where it stands."""
+        return _Mark(tuple(self._at.firsts), tuple(self._uses))
+
+    def moves(self, mark: _Mark) -> dict[Region, int]:
+        """Those of an operand that no step has used since then stay where they are."""
+        way = list(map(sub, self._at.firsts, mark.firsts))
+        return {
+            region: sum(map(mul, way, strides)) * (self._uses[position] != mark.uses[position])
+            for region, (position, strides) in self._templates.movers.items()
+        }
+
+    def can_repeat(self, mark: _Mark, times: int) -> bool:
+        """Whether that many more such stretches have only tiles like those since the mark."""
+        return self._at.can_repeat(mark.firsts, times)
+
+    def _announce(self, previous: int, turn: int, digits: Digits) -> None:
+        """Name the outermost loop that takes a turn."""
+        assert self.on_turn
+        for loop, count, _ in digits:
+            previous, (turn, index) = previous // count, divmod(turn, count)
+            if turn == previous:
+                self.on_turn(loop, index, count - 1 - index)
                 return
-        opens = not any(firsts[loop] for loop in self._outer_reduced)
-        closes = all(firsts[loop] + extents[loop] == sizes[loop] for loop in self._outer_reduced)
-        yield from self._walk(plan.body if closes else plan.body[:1], opens, closes)
-        for step in () if closes else self._templates.spills:
-            yield from self._commands(step)
 
-    def _digits(self, loops: Shape) -> _Digits:
-        tile = self._plan.choice.tile
-        return [(n, -(-self._sizes[n] // tile[n]), tile[n]) for n in loops[::-1]]
+    def _job(self) -> Iterator[Command]:
+        plan, at, frame = self._plan, self._at, self._frames[0]
+        if plan.parts and not at.enter_part():
+            return
+        opens = not any(at.firsts[n] for n in self._outer_reduced)
+        closes = all(at.firsts[n] + at.extents[n] == at.sizes[n] for n in self._outer_reduced)
+        body = plan.body if closes else (plan.body[0], *self._templates.spills)
+        yield from self._walk(body, frame, opens, closes)
 
-    def _move(self, turn: int, digits: _Digits) -> None:
-        """Set the cursor to a loop's turn."""
-        for loop, count, extent in digits:
-            turn, index = divmod(turn, count)
-            self._firsts[loop] = first = index * extent
-            left = self._sizes[loop] - first
-            self._extents[loop] = extent if extent < left else left
-
-    def _walk(self, body: Body, is_first: bool, is_last: bool) -> Iterator[Command]:
-        inner = self._plan.nest[len(self._plan.outer) :]
-        for node in body:
+    def _walk(self, body: Body, around: _Frame, is_first: bool, is_last: bool) -> Iterator[Command]:
+        for around.node, node in enumerate(body):
             if isinstance(node, Step):
                 yield from self._commands(node.on_turn(is_first, is_last))
                 continue
+            self._frames.append(frame := _Frame())
             if node.ahead:
-                yield from self._pipelined(node)
-                continue
-            digits = self._digits(tuple(loop for loop in inner if loop in node.axes))
-            last = math.prod(count for _, count, _ in digits) - 1
-            for turn in range(last + 1):
-                self._move(turn, digits)
-                yield from self._walk(node.body, is_first and not turn, is_last and turn == last)
-            self._move(0, digits)
+                yield from self._pipelined(node, frame)
+            else:
+                digits = self._at.digits(tuple(n for n in self._plan.inner if n in node.axes))
+                last = math.prod(count for _, count, _ in digits) - 1
+                while (turn := frame.turn) <= last:
+                    if self.on_turn:
+                        self._announce(turn - 1, turn, digits)
+                    self._at.move(turn, digits)
+                    first_now, last_now = is_first and not turn, is_last and turn == last
+                    yield from self._walk(node.body, frame, first_now, last_now)
+                    frame.turn += 1
+                self._at.move(0, digits)
+            self._frames.pop()
 
-    def _alternate_queries(self) -> None:
-        """From both ends in turn, so that every core gets queries with few keys and with many."""
-        loop = self._plan.reduced[0] - 1
-        digits = self._digits((loop,))
-        ((_, count, extent),) = digits
-        turn, is_late = divmod(self._firsts[loop] // extent, 2)
-        self._move(count - 1 - turn if is_late else turn, digits)
-
-    def _pipelined(self, node: Loop) -> Iterator[Command]:
+    def _pipelined(self, node: Loop, frame: _Frame) -> Iterator[Command]:
         """The next turn's first steps follow as soon as this turn has read their result."""
-        (keys,), steps = node.axes, [step for step in node.body if isinstance(step, Step)]
-        digits, turns = self._digits(node.axes), self._visited(node)
+        at, (keys,) = self._at, node.axes
+        steps = list(enumerate(step for step in node.body if isinstance(step, Step)))
+        digits, turns = at.digits(node.axes), at.visited(node.band, keys)
 
-        def run(some: list[Step], turn: int) -> Iterator[Command]:
-            self._move(turn, digits)
-            for step in some:
-                if step.on_edge and node.band and (edge := self._edge(node.band, keys)):
+        def run(some: list[tuple[int, Step]], turn: int) -> Iterator[Command]:
+            at.move(turn, digits)
+            for frame.node, step in some:
+                if step.on_edge and node.band and (edge := at.edge(node.band, keys)):
                     step = step.on_edge(edge)
                 yield from self._commands(step.on_turn(turn == turns[0], turn == turns[-1]))
 
         early, (reader, *later) = steps[: node.ahead], steps[node.ahead :]
-        yield from run(early, turns[0])
-        for turn in turns:
-            yield from run([reader], turn)
-            yield from run(early, turn + 1) if turn < turns[-1] else ()
-            yield from run(later, turn)
-        self._move(0, digits)
-
-    def _band_here(self, band: Band, keys: int) -> Band:
-        """Counted from the first query and the first key of the cursor's tile."""
-        plan, firsts = self._plan, self._firsts
-        first_key = firsts[keys] + (firsts[plan.parts.loop] * plan.loops[keys] if plan.parts else 0)
-        return Band(*(bound + firsts[keys - 1] - first_key for bound in band))
-
-    def _visited(self, node: Loop) -> range:
-        """The turns on which some query sees a key; or else one, for the sums to start from."""
-        (keys,) = node.axes
-        first, last = 0, self._sizes[keys] - 1
-        if node.band:
-            low, high = self._band_here(node.band, keys)
-            first = min(max(0, low), last)
-            last = max(first, min(high + self._extents[keys - 1] - 1, last))
-        return range(
-            first // self._plan.choice.tile[keys], last // self._plan.choice.tile[keys] + 1
-        )
-
-    def _edge(self, band: Band, keys: int) -> Band | None:
-        """None if every query of the tile sees every key."""
-        (low, high), (rows, columns) = (
-            self._band_here(band, keys),
-            self._extents[keys - 1 : keys + 1],
-        )
-        within = Band(max(low, 1 - rows), min(high, columns - 1))
-        return None if within == (1 - rows, columns - 1) else within
+        frame.turn = turns[0]
+        yield from run(early, frame.turn)
+        while frame.turn <= turns[-1]:
+            if self.on_turn:
+                self.on_turn(keys, frame.turn, turns[-1] - frame.turn)
+            yield from run([reader], frame.turn)
+            yield from run(early, frame.turn + 1) if frame.turn < turns[-1] else ()
+            yield from run(later, frame.turn)
+            frame.turn += 1
+        at.move(0, digits)
 
     def _commands(self, step: Step) -> list[Command]:
-        if self._plan.derived and not step.layer[0]:
-            self._follow()
-        clips = tuple(map(self._clip, self._templates.windows)) if self._templates.windows else ()
-        reads, writes, kernel = self._templates[step, tuple(self._extents), clips]
-        firsts, latest = self._firsts, self._latest
+        at, plan = self._at, self._plan
+        if plan.derived and not step.layer[0]:
+            at.follow()
+        clips = tuple(map(at.clip, plan.windows)) if plan.windows else ()
+        reads, writes, kernel = self._templates[step, tuple(at.extents), clips]
+        firsts, latest, uses = at.firsts, self._latest, self._uses
         commands: list[Command] = []
         sources, offsets = [], []
         for position, blocks, region, is_moved, in_place, base, strides, _ in reads:
             slot = latest[position]
             if region is not None:
+                uses[position] += 1
                 offset = base + sum(map(mul, firsts, strides))
                 held, contents = self._held[position], (offset, region)
                 if contents in held and position not in self._reloaded:
@@ -239,6 +186,7 @@ class Stream:
             commands.append(Compute(kernel, sources, targets, offsets))
         for position, blocks, region, is_moved, in_place, base, strides, renews in writes:
             offset = base + sum(map(mul, firsts, strides)) if region or in_place else 0
+            uses[position] += 1
             if kernel is None:
                 block = sources[0]
             else:
@@ -246,6 +194,7 @@ class Stream:
                     latest[position] = (latest[position] + 1) % len(blocks)
                 slot = latest[position]
                 if position in self._carried:
+                    assert region
                     if renews:
                         self._held[position][slot] = (offset, region)
                     slot = self._held[position].index((offset, region))
@@ -254,6 +203,8 @@ class Stream:
                 commands.append(Store(region, offset, block))
             elif in_place:
                 offsets.append(offset)
+        self._made = commands
+        self.steps += 1
         return commands
 
     def _fed(self, position: int) -> Iterator[Command]:
@@ -262,21 +213,3 @@ class Stream:
             raise InvariantError(f"a tile of {self._plan.operands[position].name} was lost")
         for step in self._plan.feeds[position]:
             yield from self._commands(step)
-
-    def _follow(self) -> None:
-        """Set the earlier layers' loops to what their readers' tiles reach."""
-        firsts, extents, derived = self._firsts, self._extents, self._plan.derived
-        for loop, axis in enumerate(derived, len(firsts) - len(derived)):
-            if not isinstance(axis, Axis):
-                continue
-            firsts[loop], extents[loop] = firsts[axis.loop], span(axis, extents)
-            if window := axis.window:
-                start = firsts[loop] * window.step + firsts[window.tap_loop] * window.dilation
-                firsts[loop] = max(0, start - window.padding)
-                extents[loop] -= sum(self._clip(axis))
-
-    def _clip(self, axis: Axis) -> Clip:
-        loop, _, window = axis
-        assert window
-        firsts, extents, tap = self._firsts, self._extents, window.tap_loop
-        return clip(window, firsts[loop], extents[loop], firsts[tap], extents[tap])

@@ -62,7 +62,7 @@ class Pipeline:
         self._address_free, self._data_free, self._intake_free = state[:3]
         self._slots = deque(state.slots_free, dma.outstanding_bursts)
         self._descriptors = deque(state.descriptors_free, dma.read_descriptors)
-        self.latest_address = 0
+        self._wanted = self.latest_address = 0
         self.done = 0
 
     def bursts(self, offered: int, descriptor: Descriptor) -> Generator[tuple[int, int], int, None]:
@@ -74,7 +74,7 @@ class Pipeline:
         self._address_free = max(self._address_free, offered + pipeline)
         all_beats = 0
         for beats in _burst_beats(dma, descriptor):
-            wanted = max(self._address_free, self._intake_free)
+            self._wanted = wanted = max(self._address_free, self._intake_free)
             address = max(wanted, slots[0]) if len(slots) == slots.maxlen else wanted
             self.latest_address = address
             self._address_free = address + dma.address_interval_cycles
@@ -96,6 +96,12 @@ class Pipeline:
             self.done = self._data_free + realign + pipeline
             self._data_free += realign + dma.read_descriptor_gap_cycles
             self._descriptors.append(self.done)
+
+    def cycles(self) -> tuple[int, ...]:
+        """Every time that it goes by, even in the middle of a descriptor."""
+        free = (self._address_free, self._data_free, self._wanted)
+        intake = (self._intake_free,) if self._writing else ()
+        return *free, *intake, *self._slots, *self._descriptors
 
     def state(self) -> State:
         """What later descriptors depend on."""

@@ -1,12 +1,16 @@
 """What a run leaves behind: counters for each unit, and a timeline of bounded size."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tilespad.accel.isa.repeats import Visitor
+
 Span = tuple[int, int, int]  # start, end, and the busy cycles between them
 
 _MOST_SPANS = 2048
+_COARSE_SPANS = 256
 _OPENING_SPANS = 24
 
 
@@ -28,25 +32,78 @@ def coarsened(spans: list[Span], most: int) -> list[Span]:
     return merged
 
 
+def kept_for(spans: list[Span], repeats: int) -> list[Span]:
+    """Coarsened, if a track that gets them so many times more would have to merge them."""
+    is_too_many = (repeats + 1) * len(spans) > _MOST_SPANS
+    return coarsened(spans, max(_OPENING_SPANS, _COARSE_SPANS // repeats)) if is_too_many else spans
+
+
 class Track:
     """When one lane of the timeline was at work. Spans come in order and never overlap."""
 
-    __slots__ = ("_opening", "end", "spans")
+    __slots__ = ("_opening", "busy_cycles", "end", "spans")
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
         self._opening: list[Span] = []
-        self.end = 0
+        self.end = self.busy_cycles = 0
 
     def add(self, start: int, end: int) -> None:
         """Record work; the part that overlaps the previous span is left out."""
         if start < self.end:
             start = self.end
         self.end = end
+        self.busy_cycles += end - start
         self.spans.append((start, end, end - start))
         if len(self.spans) > _MOST_SPANS:
-            self._opening = self.opening
-            self.spans = coarsened(self.spans, _MOST_SPANS // 8)
+            self._coarsen()
+
+    def since(self, end: int, busy_cycles: int) -> list[Span]:
+        """The spans added since it had this end and these busy cycles."""
+        spans = self.spans[bisect_right(self.spans, end, key=lambda span: span[1]) :]
+        if spans and spans[0][0] < end:  # merged with earlier ones
+            later_cycles = sum(span[2] for span in spans[1:])
+            spans[0] = end, spans[0][1], self.busy_cycles - busy_cycles - later_cycles
+        return spans
+
+    def repeat(self, spans: list[Span], period_cycles: int, times: int) -> None:
+        """Add earlier spans again, each time a period later.
+
+        Where they are more than it would keep, they merge as others do, and keep their busy cycles.
+        """
+        if not spans:
+            return
+        exact = 0 if self._opening else min(times, (_MOST_SPANS - len(self.spans)) // len(spans))
+        if exact < times and not self._opening:
+            exact = min(times, max(0, -((len(self.spans) - _OPENING_SPANS) // len(spans))))
+        self._extend(spans, period_cycles, range(1, exact + 1))
+        if exact == times:
+            return
+        self._opening = self.opening
+        (start, _, _), (_, end, _) = spans[0], spans[-1]
+        last_cycle = end + times * period_cycles
+        each = _COARSE_SPANS * (end - start) // last_cycle
+        if each or (together := last_cycle // (_COARSE_SPANS * period_cycles)) < 2:
+            self._extend(coarsened(spans, max(1, each)), period_cycles, range(exact + 1, times + 1))
+            return
+        busy = sum(span[2] for span in spans)
+        for first in range(exact + 1, times + 1, together):
+            count = min(together, times + 1 - first)
+            merged = start, end + (count - 1) * period_cycles, count * busy
+            self._extend([merged], period_cycles, range(first, first + 1))
+
+    def _extend(self, spans: list[Span], period_cycles: int, periods: range) -> None:
+        for period in periods:
+            shift = period * period_cycles
+            self.spans += [(start + shift, end + shift, busy) for start, end, busy in spans]
+            self.end = self.spans[-1][1]
+        self.busy_cycles += len(periods) * sum(span[2] for span in spans)
+        if len(self.spans) > _MOST_SPANS:
+            self._coarsen()
+
+    def _coarsen(self) -> None:
+        self._opening = self.opening
+        self.spans = coarsened(self.spans, _COARSE_SPANS)
 
     @property
     def opening(self) -> list[Span]:
@@ -69,6 +126,34 @@ class Meter:
         """Charge the time since the unit last worked to `cause`."""
         self.stall_cycles[cause] += now - self.since
         self.since = now
+
+    def add(self, other: "Meter") -> None:
+        """Take in the counts of the time that follows."""
+        self.busy_cycles += other.busy_cycles
+        self.since += other.since
+        for cause, cycles in other.stall_cycles.items():
+            self.stall_cycles[cause] += cycles
+
+    def copy(self) -> "Meter":
+        """As it is now."""
+        twin = Meter()
+        twin.add(self)
+        return twin
+
+    def gained_since(self, earlier: "Meter") -> "Meter":
+        """What to add to an earlier copy."""
+        gained = Meter(self.since - earlier.since)
+        gained.busy_cycles = self.busy_cycles - earlier.busy_cycles
+        for cause, cycles in self.stall_cycles.items():
+            if cycles := cycles - earlier.stall_cycles.get(cause, 0):
+                gained.stall_cycles[cause] = cycles
+        return gained
+
+    def visit(self, state: Visitor) -> None:
+        """Its counts, and since when it has worked or waited."""
+        state.same(self.active)
+        state.counts(self.stall_cycles)
+        self.busy_cycles, self.since = state.count(self.busy_cycles), state.stamp(self.since)
 
 
 class Slice(NamedTuple):
@@ -103,9 +188,16 @@ class Tally:
     def add(self, other: "Tally") -> None:
         """Take in another's counts."""
         self.scratchpad_peak_bytes = max(self.scratchpad_peak_bytes, other.scratchpad_peak_bytes)
-        for name in ("cycles", "events", "operations", "read_bytes", "written_bytes", "working"):
+        for name in _COUNTERS:
             getattr(self, name).update(getattr(other, name))
-        self.conflicts.update(other.conflicts)
+
+    def visit(self, state: Visitor) -> None:
+        """All its counts."""
+        for name in _COUNTERS:
+            state.counts(getattr(self, name))
+
+
+_COUNTERS = [name for name, value in vars(Tally()).items() if isinstance(value, Counter)]
 
 
 class OpTimes(NamedTuple):
@@ -128,6 +220,7 @@ class Measurement:
     # The bytes allocated in each on-chip memory (on the fullest core), from each cycle on.
     occupancy: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     slices: list[Slice] | None = None
+    skipped_steps: int = 0  # those that repeat others, and were counted without being simulated
 
     @property
     def total_cycles(self) -> int:

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -90,6 +90,17 @@ class Stage:
         """What it must have to itself on the chip."""
         return set()
 
+    def tensors_moved(self) -> Iterable[str]:
+        """Those that the chip moves for it."""
+        return self.homes
+
+    def likeness(self) -> Hashable:
+        """Equal for stages that take the chip through the same cycles; None if that is unknown."""
+        return tuple(
+            tuple((h.buffer.memory, h.dtype, h.first, h.end, h.core) for h in self.homes.get(n, ()))
+            for n in self.tensors_moved()
+        )
+
 
 @dataclass(eq=False, kw_only=True)
 class HostStage(Stage):
@@ -115,12 +126,15 @@ class CoreStage(Stage):
     commands: Callable[[], JobCommands]
     tensor_elements: Mapping[str, int]
     stored_elements: int
+    steps: int = 1  # a measure of its length, for progress
+    # Equal for the same commands on other tensors, given in the order of `tensor_elements`.
+    commands_likeness: Callable[[], Hashable] | None = None
     interfaces: frozenset[str] = frozenset({"dma"})
     jobs_in_flight: int = 1
     overlap: bool = True
     takes_turns: bool = False  # kernels also wait for the previous store
     first_free: bool = False
-    shares: Sequence[Iterable[int]] = ()  # each core's jobs, unless they are dealt in blocks
+    shares: Sequence[Sequence[int]] = ()  # each core's jobs, unless they are dealt in blocks
     resident: tuple[Buffer, ...] = ()  # full before the stage, and still of use after it
 
     def buffers_used(self) -> Iterator[tuple[Buffer, int]]:
@@ -130,6 +144,19 @@ class CoreStage(Stage):
     def executors(self) -> set[str]:
         """Its cores."""
         return {f"core {core}" for core in self.cores}
+
+    def tensors_moved(self) -> Iterable[str]:
+        """With the op's own temporaries."""
+        return self.tensor_elements
+
+    def likeness(self) -> Hashable:
+        """Caches remember earlier stages, so one that uses them is like no other."""
+        if not self.commands_likeness or self.interfaces - {"dma"}:
+            return None
+        tensors = tuple((size, name in self.reads) for name, size in self.tensor_elements.items())
+        dealing = tuple(self.cores), self.jobs, tuple(self.shares), self.first_free
+        rules = self.jobs_in_flight, self.overlap, self.takes_turns
+        return super().likeness(), self.commands_likeness(), tensors, dealing, rules
 
 
 @dataclass(eq=False, kw_only=True)

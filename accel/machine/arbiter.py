@@ -11,18 +11,16 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-import simpy
-
 from tilespad.accel.cost.banks import Device, device_of
 from tilespad.accel.isa.commands import Multicast
+from tilespad.accel.isa.repeats import Visitor
+from tilespad.accel.machine.agenda import DATA_MOVES, Agenda, Alarm
 from tilespad.accel.machine.interference import Demand, speeds_of
-from tilespad.accel.machine.unit import Alarm
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip, shared_memories
 
 _EPSILON_CYCLES = 1e-6
 _EPSILON_BYTES = 1e-18
-_FIRST: Any = 0  # as a SimPy priority: data moves before the commands of that cycle complete
 
 
 @dataclass(eq=False)
@@ -39,6 +37,11 @@ class Flow(Alarm):
     yields: bool = False
     speed: float = 1.0
     demand: Demand | None = None  # on a DRAM device
+
+    def facts(self) -> tuple[object, ...]:
+        """All that its future depends on."""
+        rates = self.bytes_per_cycle, self.beats_per_cycle, self.shared_bytes_per_cycle, self.speed
+        return self.finished, self.remaining_cycles, *rates, self.demand
 
 
 def can_contend(hardware: Hardware, interfaces: frozenset[str]) -> bool:
@@ -60,7 +63,7 @@ def can_contend(hardware: Hardware, interfaces: frozenset[str]) -> bool:
 class Arbiter:
     """It wakes only when a flow starts or ends."""
 
-    def __init__(self, env: simpy.Environment, hardware: Hardware) -> None:
+    def __init__(self, env: Agenda, hardware: Hardware) -> None:
         self._env = env
         self._bytes_per_cycle = hardware.dram_bytes_per_cycle
         self._device = device_of(hardware)
@@ -68,16 +71,16 @@ class Arbiter:
         self._srams = shared_memories(hardware)
         self._flows: list[Flow] = []
         self._gathering: dict[Multicast, list[tuple[Flow, int]]] = {}
-        self._updated = 0.0
+        self._updated = 0
         self._is_updating = False
         self._alarm: Alarm | None = None
-        self._alarm_cycle: float = -1
+        self._alarm_cycle = -1
 
     def add(self, flow: Flow, delay_cycles: int) -> None:
         """Start `flow` after a delay."""
         if delay_cycles:
             flow.callbacks = [self._update]
-            self._env.schedule(flow, _FIRST, delay_cycles)
+            self._env.schedule(flow, DATA_MOVES, delay_cycles)
         elif self._is_updating:  # the successor of a flow that has just ended
             self._flows.append(flow)
         else:
@@ -89,11 +92,26 @@ class Arbiter:
         gathered.append((flow, first_beat))
         flow.shared_bytes_per_cycle /= multicast.cores
         if len(gathered) == multicast.cores:
-            delay_cycles = max(0, max(cycle for _, cycle in gathered) - int(self._env.now))
+            delay_cycles = max(0, max(cycle for _, cycle in gathered) - self._env.now)
             for member, _ in self._gathering.pop(multicast):
                 self.add(member, delay_cycles)
 
-    def _ring(self, alarm: simpy.Event) -> None:
+    def visit(self, state: Visitor) -> None:
+        """The flows that have started, and those that wait for the rest of their multicast."""
+        state.same(*map(Flow.facts, self._flows))
+        if self._flows:
+            self._updated = state.cycle(self._updated)
+        if self._alarm_cycle >= 0:
+            self._alarm_cycle = state.cycle(self._alarm_cycle)
+        for multicast, gathered in self._gathering.items():
+            state.same(state.number(multicast), *(flow.facts() for flow, _ in gathered))
+            gathered[:] = [(flow, state.cycle(first_beat)) for flow, first_beat in gathered]
+
+    def has_dropped(self, alarm: Alarm) -> bool:
+        """Whether it is one of its own that will have no effect."""
+        return alarm is not self._alarm and alarm.callbacks == [self._ring]
+
+    def _ring(self, alarm: Alarm) -> None:
         if alarm is self._alarm:
             self._alarm_cycle = -1
             self._update(None)
@@ -109,9 +127,9 @@ class Arbiter:
             if now + delay_cycles != self._alarm_cycle:
                 self._alarm_cycle = now + delay_cycles
                 self._alarm = Alarm(self._ring)
-                self._env.schedule(self._alarm, _FIRST, delay_cycles)
+                self._env.schedule(self._alarm, DATA_MOVES, delay_cycles)
 
-    def _advance(self, now: float) -> None:
+    def _advance(self, now: int) -> None:
         elapsed_cycles, self._updated = now - self._updated, now
         ended = []
         for flow in self._flows:

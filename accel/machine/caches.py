@@ -3,10 +3,14 @@
 import math
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilespad.accel.cost.transfers import whole_cycles
+from tilespad.accel.isa.dtypes import Shape
+from tilespad.accel.isa.repeats import Visitor
 from tilespad.accel.spec.hardware import Hardware
+
+Tile = tuple[str, int, Shape]  # its tensor, its offset and its shape
 
 
 class Recency:
@@ -15,7 +19,7 @@ class Recency:
     def __init__(self, capacity_bytes: int) -> None:
         self._capacity_bytes = capacity_bytes
         self._held_bytes = 0
-        self._items: OrderedDict[Hashable, int] = OrderedDict()
+        self._items: OrderedDict[Any, int] = OrderedDict()
 
     def held(self, item: Hashable) -> int:
         """How many of the item's bytes are cached."""
@@ -41,6 +45,15 @@ class Recency:
                 self.drop(oldest)
         return whole
 
+    def visit(self, state: Visitor) -> None:
+        """Its items must be tiles, whose places move with their tensor's name."""
+        state.same(len(self._items), self._held_bytes)
+        state.same(*((tensor, shape, held) for (tensor, _, shape), held in self._items.items()))
+        self._items = OrderedDict(
+            ((tensor, state.place(tensor, offset), shape), held)
+            for (tensor, offset, shape), held in self._items.items()
+        )
+
 
 class LineTiming(NamedTuple):
     """A transfer of lines: a wait that the previous transfer can hide, then its own time."""
@@ -53,20 +66,20 @@ class LineTiming(NamedTuple):
 class CoherentPorts:
     """Every core's way into the shared L2 during one operator."""
 
-    def __init__(self, hardware: Hardware, hit_shares: Mapping[str, float], events: Counter[str]):
+    def __init__(self, hardware: Hardware, hit_shares: Mapping[str, float]) -> None:
         self._hardware = hardware
         self._hit_shares = hit_shares
-        self._events = events
+        self.events: Counter[str] = Counter()
         self._l2 = Recency(hardware.l2.bytes)
         self._private: dict[int, Recency] = {}
-        self._touched: set[Hashable] = set()
+        self._touched: set[Tile] = set()
         self._first_touched_lines: Counter[str] = Counter()
 
     def time(
-        self, interface: str, core: int, tensor: str, tile: Hashable, lines: int, writing: bool
+        self, interface: str, core: int, tensor: str, tile: Tile, lines: int, writing: bool
     ) -> LineTiming:
         """Move a tile's `lines` through `interface`."""
-        hardware, events = self._hardware, self._events
+        hardware, events = self._hardware, self.events
         line_bytes = hardware.memory.line_bytes
         size_bytes = lines * line_bytes
         if interface == "cache":
@@ -106,7 +119,17 @@ class CoherentPorts:
         alone_cycles = whole_cycles(latency + stream - saved)
         return LineTiming(max(0, alone_cycles - stream_cycles), stream_cycles, misses * line_bytes)
 
-    def _l2_hits(self, tensor: str, tile: Hashable, lines: int) -> int:
+    def visit(self, state: Visitor) -> None:
+        """A tensor that the L2 held before must stand still, since its tiles hit only once."""
+        state.same(len(self._private), *self._first_touched_lines.values())
+        for tensor, share in self._hit_shares.items():
+            if share:
+                state.place(tensor, 0)
+        state.counts(self.events)
+        for cache in (self._l2, *self._private.values()):
+            cache.visit(state)
+
+    def _l2_hits(self, tensor: str, tile: Tile, lines: int) -> int:
         """What the L2 held before the operator serves a tile once; after that, recency decides."""
         if self._l2.touch(tile, lines * self._hardware.memory.line_bytes):
             return lines

@@ -46,7 +46,7 @@ class Clock:
 
     def _advance(self) -> None:
         run = self._run
-        cycles, self.now = int(run.env.now) - self.now, int(run.env.now)
+        cycles, self.now = run.env.now - self.now, run.env.now
         if not cycles:
             return
         if not self._active:

@@ -7,6 +7,7 @@ from tilespad.accel.cost.kernels import kernel_cost
 from tilespad.accel.cost.vector import KernelCost
 from tilespad.accel.counters.meters import Slice, Tally
 from tilespad.accel.isa.commands import Kernel
+from tilespad.accel.isa.repeats import Visitor
 from tilespad.accel.machine.unit import Run, Task
 from tilespad.accel.spec.hardware import Hardware
 
@@ -33,7 +34,7 @@ class ComputeUnit:
         self._env = run.env
         self._priority: Any = 1 + core
         self._slices = run.measurement.slices
-        self._track = run.track(self.name)
+        self.track = run.track(self.name)
         self._costs = costs
         self._runs: defaultdict[tuple[Any, ...], int] = defaultdict(int)  # by kernel and blocks
 
@@ -49,7 +50,7 @@ class ComputeUnit:
         """Compute the results from the bytes that are in the SRAMs now."""
         now, command, issuer = self.meter.since, task.command, task.issuer
         self._runs[command.kernel, *command.reads, *command.writes] += 1
-        self._track.add(task.started, now)
+        self.track.add(task.started, now)
         if issuer.datapath is not None:
             issuer.datapath.execute(command)
         if self._slices is not None:
@@ -59,6 +60,11 @@ class ComputeUnit:
                 Slice(issuer.op, self.name, self.kind, task.tile, task.started, busy, now)
             )
         issuer.retire(task, now)
+
+    def visit(self, state: Visitor) -> None:
+        """Its counts."""
+        self.meter.visit(state)
+        state.counts(self._runs)
 
     def close(self, tally: Tally) -> None:
         """Add up what the stage's kernels cost."""

@@ -5,13 +5,13 @@ Each core has one, and so has each shared SRAM.
 
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from tilespad._support.errors import InvariantError
 from tilespad.accel.cost.bursts import IDLE
 from tilespad.accel.cost.transfers import Transfer, memory_delay_cycles, whole_cycles
 from tilespad.accel.counters.meters import Slice, Tally
+from tilespad.accel.isa.repeats import Visitor
 from tilespad.accel.machine.arbiter import Arbiter, Flow
 from tilespad.accel.machine.dram import Access
 from tilespad.accel.machine.interference import Demand
@@ -36,7 +36,7 @@ class DmaEngine:
         self.queue_free = 0
         self.row_miss_cycles = 0  # of the transfers in hand, and not yet charged
         is_exact = run.hardware.dma.port == "shared" and arbiter is None
-        self.shared_port = SharedPort(run.env, run.hardware) if is_exact else None
+        self.shared_port = SharedPort(run.env, run.hardware, 1 + number) if is_exact else None
         self.load, self.store = DmaChannel("load", self, run), DmaChannel("store", self, run)
 
     def charge_row_misses(self, elapsed_cycles: int, tally: Tally) -> int:
@@ -46,6 +46,14 @@ class DmaEngine:
         self.meter.stall_cycles["row_misses"] += cycles
         tally.events["row_miss_cycles"] += cycles
         return cycles
+
+    def visit(self, state: Visitor) -> None:
+        """Its queue, its channels and its counts."""
+        state.same(self.row_miss_cycles)
+        self.queue_free = state.stamp(self.queue_free)
+        for part in (self.meter, self.load, self.store, self.shared_port):
+            if part:
+                part.visit(state)
 
     def dismantle(self) -> None:
         """The parts refer to each other, which would keep tensors until the next collection."""
@@ -70,7 +78,7 @@ class DmaChannel:
         self._setup_cycles = run.hardware.dma.setup_cycles
         self._dram_bytes_per_cycle = run.hardware.dram_bytes_per_cycle
         self._slices = run.measurement.slices
-        self._track = run.track(f"{engine.owner}.{kind}")
+        self.track = run.track(f"{engine.owner}.{kind}")
         self._hardware = run.hardware
         self._access: Access | None = None  # of the latest transfer, on a DRAM device
         self._state = IDLE
@@ -92,7 +100,7 @@ class DmaChannel:
         meter.active += 1
         task.started = offered = now
         if route.homes:
-            transfer = route.by_way_of_home(task, self._core)
+            transfer = route.by_way_of_home(task, self._core, now)
         else:
             transfer = route.fixed or route.from_dram(command.offset)
             task.dram_bytes = transfer.dram_bytes
@@ -102,8 +110,7 @@ class DmaChannel:
             engine.queue_free = offered + transfer.flush_cycles
             route.flush_cycles += transfer.flush_cycles
         if self._engine.shared_port is not None:
-            on_done = partial(self._finish_at, task)
-            self._engine.shared_port.offer(self._writing, offered, transfer.descriptors(), on_done)
+            self._engine.shared_port.offer(self._writing, offered, transfer.descriptors(), task)
         elif self._arbiter is None:
             self._time_alone(task, transfer, offered)
             self._env.schedule(task, self._priority, self._done - now)
@@ -112,8 +119,14 @@ class DmaChannel:
             if len(self._waiting) == 1:
                 self._stream_next(now)
 
-    def _finish_at(self, task: Task, cycle: int) -> None:
-        self._env.schedule(task, self._priority, cycle - self._env.now)
+    def visit(self, state: Visitor) -> None:
+        """What it has in hand, and when it is free for more."""
+        state.same(self.in_hand, self._state, *(state.number(task) for task, *_ in self._waiting))
+        if self._state is not IDLE:
+            self._clock = state.stamp(self._clock)
+        self._data_end, self._done = state.stamp(self._data_end), state.stamp(self._done)
+        state.stamp(self.track.end)  # the track moves on by itself
+        self._waiting = deque((task, its, state.cycle(at)) for task, its, at in self._waiting)
 
     def _time_alone(self, task: Task, transfer: Transfer, offered: int) -> tuple[int, int]:
         """Advance the channel as if nothing competed. Gives its first beat's cycle, and its beats."""
@@ -227,7 +240,7 @@ class DmaChannel:
         busy = now - meter.since
         if task.lost_cycles and busy:
             # The engine stalled for the share of its time at the head of the channel that it lost.
-            at_head = now - (task.started if task.started > self._track.end else self._track.end)
+            at_head = now - (task.started if task.started > self.track.end else self.track.end)
             lost = busy * task.lost_cycles // at_head if at_head > task.lost_cycles else busy
             meter.stall_cycles["memory_contention"] += lost
             busy -= lost
@@ -243,7 +256,7 @@ class DmaChannel:
         meter.since = now
         meter.active -= 1
         self.in_hand -= 1
-        self._track.add(task.started, now)
+        self.track.add(task.started, now)
         if issuer.datapath is not None:
             issuer.datapath.copy(task.command, task.homes)
         issuer.retire(task, now)

@@ -7,6 +7,7 @@ from tilespad.accel.cost.transfers import Runs, byte_runs
 from tilespad.accel.counters.meters import Tally
 from tilespad.accel.isa.commands import Region, round_up
 from tilespad.accel.isa.dtypes import BITS, bytes_for
+from tilespad.accel.machine.headroom import Headroom
 from tilespad.accel.machine.open_rows import OpenRows
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import with_lines_in_flight
@@ -35,7 +36,8 @@ class DramRoute:
         self, rows: OpenRows, hardware: Hardware, region: Region, elements: int, writing: bool
     ) -> None:
         self._rows, self._writing = rows, writing
-        self._region, self._bits = region, BITS[region.dtype]
+        self._region = region
+        self.headroom = Headroom()  # in bytes, before a packed tensor starts over
         self._burst_bytes = rows.device.geometry.burst_bytes
         self._size_bytes = max(1, bytes_for(elements, region.dtype))
         self._base_bytes = rows.place(region.tensor, self._size_bytes) * rows.stripe_bytes
@@ -45,18 +47,20 @@ class DramRoute:
                 "cache": hardware.cache.outstanding_misses,
             }
             hardware = with_lines_in_flight(hardware, lines[region.interface])
-        runs, self._spread = _scattered(region)
+        runs, spread = _scattered(region)
+        self.bits_apart = spread * BITS[region.dtype]  # neighbouring offsets
         self._walks = walks_of(hardware, writing, runs)
 
     def access(self, offset: int, share: float, now: int, reader: object, tally: Tally) -> Access:
         """For the tile at `offset`, which this opens the rows for and counts."""
-        region, place = self._region, offset * self._spread * self._bits // 8
+        region, place = self._region, offset * self.bits_apart // 8
         if region.packed:  # the host lays tiles out in the order in which they are taken
             place = self._rows.cursors.get(region.tensor, 0)
             following = place + round_up(region.size_bytes, self._burst_bytes)
             self._rows.cursors[region.tensor] = following if following < self._size_bytes else 0
+            self.headroom.note(now, max(0, self._size_bytes - 1 - following))
         stripe, walk = self._walks.at(place)
-        cycles, opening, activates, own = self._rows.visit(walk, region.tensor, stripe, now, reader)
+        cycles, opening, activates, own = self._rows.open(walk, region.tensor, stripe, now, reader)
         tally.events[_ACTIVATE_PARTS] += round(activates * share * _PARTS)
         tally.events["dram_written_bursts"] += round(walk.bursts * share) * self._writing
         address = (self._base_bytes + place) // self._burst_bytes

@@ -27,17 +27,17 @@ class Fetcher:
     ) -> None:
         self.op = op
         self.datapath = Datapath(*routes.values, homes[0][1].core, {}) if routes.values else None
-        self.meters = [dma.meter]
+        self.meters, self.tracks = [dma.meter], [dma.load.track]
         self._loads = enumerate(_pieces(homes, piece_bytes))
         self._routes = routes
         self._dma = dma
         self._done = done
         self._in_flight = 0
 
-    def start(self, now: int) -> None:
+    def start(self) -> None:
         """Issue the first pieces."""
         self._dma.load.after_each = self._issue
-        self._issue(now)
+        self._issue(self._routes.run.env.now)
 
     def retire(self, task: Task, now: int) -> None:
         """The channel goes on to ask for more."""

@@ -1,37 +1,49 @@
 """The host: one stage at a time, the earliest that is ready, with the cores' needs before its ops."""
 
 import heapq
-from collections.abc import Callable
-from functools import partial
+import math
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from tilespad.accel.cost.host import HostTime, host_time, host_walks
 from tilespad.accel.counters.meters import Slice
-from tilespad.accel.isa.stages import HostStage
+from tilespad.accel.isa.stages import HostStage, Stage
+from tilespad.accel.machine.agenda import DATA_MOVES, Alarm
 from tilespad.accel.machine.arbiter import Arbiter, Flow
-from tilespad.accel.machine.unit import Alarm, Run
+from tilespad.accel.machine.unit import Run
 from tilespad.accel.spec.hardware import DRAM
 
 _NO_CORE = -1
-_FIRST: Any = 0  # as a SimPy priority
 
 
 class Host:
     """With an arbiter, its bytes compete for the DRAM with the cores'."""
 
-    def __init__(self, run: Run, arbiter: Arbiter | None) -> None:
+    def __init__(self, run: Run, arbiter: Arbiter | None, stages: Sequence[Stage]) -> None:
+        time = cache(partial(host_time, hardware=run.hardware))
+        self._times = {stage: time(stage.work) for stage in stages if isinstance(stage, HostStage)}
+        self.needless = {stage for stage, time in self._times.items() if not time.cycles}
+        self.competes = arbiter is not None
         self._run = run
         self._arbiter = arbiter
         self._meter = run.meter("host")
         self._ready: list[tuple[tuple[bool, int], HostStage, HostTime]] = []
         self._is_busy = False
+        # The end of the stage in hand, unless that competes for the DRAM.
+        self.alarm: Alarm | None = None
+        self.next_cycle = math.inf
+        self.copies = 0  # stages that have competed, counted as they start and as they end
 
-    def offer(self, position: int, stage: HostStage) -> bool:
-        """Queue a stage. False if it takes no time, and so has no need of the host."""
-        time = host_time(stage.work, self._run.hardware)
-        if time.cycles:
-            heapq.heappush(self._ready, ((stage.kind == "compute", position), stage, time))
-        return time.cycles > 0
+    @property
+    def is_copying(self) -> bool:
+        """Whether it competes for the DRAM now."""
+        return bool(self.copies % 2)
+
+    def offer(self, position: int, stage: HostStage) -> None:
+        """Queue a stage. The `needless` ones take no time, and do not come here."""
+        rank = stage.kind == "compute", position
+        heapq.heappush(self._ready, (rank, stage, self._times[stage]))
 
     def take(self, done: Callable[[HostStage], None]) -> HostStage | None:
         """Start the next stage, if there is one and the host is free."""
@@ -39,19 +51,21 @@ class Host:
             return None
         _, stage, time = heapq.heappop(self._ready)
         self._is_busy = True
-        self._meter.idle_until(int(self._run.env.now), "waiting_for_cores")
+        self._meter.idle_until(self._run.env.now, "waiting_for_cores")
         finish = partial(self._finish, stage, time, done)
         if self._arbiter and (size_bytes := 2 * stage.work.copied_bytes):
+            self.copies += 1
             self._arbiter.add(Flow(_NO_CORE, time.cycles, size_bytes / time.cycles, 0, finish), 0)
         else:
-            self._run.env.schedule(Alarm(finish), _FIRST, time.cycles)
+            self.alarm, self.next_cycle = Alarm(finish), self._run.env.now + time.cycles
+            self._run.env.schedule(self.alarm, DATA_MOVES, time.cycles)
         return stage
 
     def _finish(
         self, stage: HostStage, time: HostTime, done: Callable[[HostStage], None], _: Any
     ) -> None:
         run, meter = self._run, self._meter
-        start, now, busy = meter.since, int(run.env.now), time.cycles - time.stall_cycles
+        start, now, busy = meter.since, run.env.now, time.cycles - time.stall_cycles
         meter.busy_cycles += busy
         meter.since += busy
         meter.idle_until(now, "memory_bandwidth")
@@ -73,5 +87,6 @@ class Host:
         if run.measurement.slices is not None:
             what = (stage.op, "host", stage.kind, 0)
             run.measurement.slices.append(Slice(*what, start, busy, now, 0, competing_bytes))
-        self._is_busy = False
+        self.copies += self.alarm is None
+        self._is_busy, self.alarm, self.next_cycle = False, None, math.inf
         done(stage)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tilespad.accel.cost.banks import Device
 from tilespad.accel.machine.dram import Access
@@ -10,10 +11,17 @@ _WAITED_SHARE = 0.5  # of a rival's turn, which an arrival finds half done on av
 _Places = Sequence[Sequence[int]]  # for each transfer; one without any is spread over all
 
 
+@dataclass(slots=True)
 class Demand:
     """What a transfer keeps busy at full speed, in channels and in banks."""
 
-    __slots__ = ("alone", "among_others", "banks", "dwells", "in_turns", "places", "writing")
+    alone: float
+    among_others: float
+    in_turns: float
+    banks: float
+    writing: bool
+    dwells: bool
+    places: tuple[Sequence[int], Sequence[int]]
 
     def __init__(self, access: Access, cycles: float, writing: bool) -> None:
         walk, device, rate = access.walk, access.walk.device, access.share / cycles
@@ -27,7 +35,7 @@ class Demand:
         self.alone = min(rate * alone, device.channels)  # its own time allows for all that
         self.among_others, self.in_turns = rate * among_others, rate * in_turns
         self.banks, self.writing, self.dwells = rate * banks, writing, any(walk.dwellings)
-        self.places: tuple[Sequence[int], Sequence[int]] = (), ()
+        self.places = (), ()
         if self.dwells and device.geometry.hashed:
             self.places = walk.dwellings[0], walk.dwellings[1]  # only their number counts
         elif self.dwells:

@@ -121,7 +121,7 @@ class Ledger:
         self._core_bytes[core] -= buffer.size_bytes
 
     def _record(self) -> None:
-        now = int(self._run.env.now)
+        now = self._run.env.now
         for name, by_core in self._held_bytes.items():
             steps, held = (
                 self._run.measurement.occupancy.setdefault(name, []),

@@ -1,10 +1,10 @@
 """Which rows of a DRAM device are open during a run, and so what a transfer finds there."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tilespad.accel.cost.banks import Device
 from tilespad.accel.cost.rows import Walk
+from tilespad.accel.isa.repeats import Visitor
 
 _REMEMBERED_TURNS = 8  # of the slots; by then a row is all but certain to have been closed
 
@@ -32,21 +32,27 @@ class OpenRows:
         self.device = device
         self.stripe_bytes = device.stripe_bursts * device.geometry.burst_bytes
         self.period_bytes = self.stripe_bytes * device.slots  # addresses this far apart are alike
-        self.first_stripes: dict[str, int] = {}
+        self._first_stripes: dict[str, int] = {}
         self.cursors: dict[str, int] = {}  # by packed tensor, where its next tile lies
         self._free_stripe = 0
         self._rest_cycles = device.timing.refi / 2  # after which a refresh has closed a row
         self._rows: dict[Any, Row] = {}
 
+    def clear(self) -> None:
+        """Close every row, and lay the tensors out anew."""
+        for known in (self._first_stripes, self.cursors, self._rows):
+            known.clear()
+        self._free_stripe = 0
+
     def place(self, tensor: str, size_bytes: int) -> int:
         """The tensor's first stripe, less whole periods."""
-        if tensor not in self.first_stripes:
-            self.first_stripes[tensor] = self._free_stripe
+        if tensor not in self._first_stripes:
+            self._first_stripes[tensor] = self._free_stripe
             end_bytes = self._free_stripe * self.stripe_bytes + size_bytes + self.stripe_bytes - 1
             self._free_stripe = end_bytes % self.period_bytes // self.stripe_bytes
-        return self.first_stripes[tensor]
+        return self._first_stripes[tensor]
 
-    def visit(
+    def open(
         self, walk: Walk, tensor: str, stripe: int, now: int, reader: object
     ) -> tuple[float, float, float, float]:
         """Its cycles, those before its first burst, the rows that it opens, and the odds that it
@@ -60,7 +66,7 @@ class OpenRows:
             if same + other < 1:
                 cycles += (1 - same - other) * walk.cycles("closed")
             last = Row(tensor, stripe + walk.last_stripe, all_lanes, now + int(cycles), reader)
-            self.restore([last])
+            self._restore([last])
             return cycles, opening, walk.activates, own
         closed = taken = 0.0
         for offset, lanes in walk.stripes:
@@ -75,19 +81,31 @@ class OpenRows:
             cycles += (walk.cycles("other") - unmissed) * taken / walk.visits
         return cycles, opening, closed + taken, own
 
-    def held(self, now: int) -> list[Row]:
+    def visit(self, state: Visitor) -> None:
+        """Its places move with `("stripe", tensor)` and `("packed", tensor)`."""
+        held = self._held(state.now)
+        state.same(len(self.cursors), *((row.tensor, row.lanes, row.reader) for row in held))
+        for tensor, place in self.cursors.items():
+            self.cursors[tensor] = state.place(("packed", tensor), place)
+        moved = [
+            Row(tensor, state.place(("stripe", tensor), stripe), lanes, state.cycle(cycle), reader)
+            for tensor, stripe, lanes, cycle, reader in held
+        ]
+        self._restore(moved)
+
+    def _held(self, now: int) -> list[Row]:
         """All that a later transfer can tell from closed ones."""
         refreshed = now - self._rest_cycles
         return [row for _, row in sorted(self._rows.items()) if row.cycle > refreshed]
 
-    def restore(self, rows: Iterable[Row]) -> None:
+    def _restore(self, rows: list[Row]) -> None:
         """Leave just these open."""
         self._rows.clear()
         for row in rows:
             self._leave(row)
 
     def _find(self, tensor: str, stripe: int, refreshed: float, reader: object) -> _Found:
-        row = self._rows.get((self.first_stripes[tensor] + stripe) % self.device.slots)
+        row = self._rows.get((self._first_stripes[tensor] + stripe) % self.device.slots)
         if not row or row.cycle <= refreshed:
             return _CLOSED
         if row.stripe == stripe and row.tensor == tensor:
@@ -95,7 +113,7 @@ class OpenRows:
         return 0, 1, row.reader is reader, 0
 
     def _leave(self, row: Row) -> None:
-        self._rows[(self.first_stripes[row.tensor] + row.stripe) % self.device.slots] = row
+        self._rows[(self._first_stripes[row.tensor] + row.stripe) % self.device.slots] = row
 
 
 class HashedRows(OpenRows):
@@ -110,7 +128,7 @@ class HashedRows(OpenRows):
         self._most = _REMEMBERED_TURNS * device.slots
         self._survival = [(1 - 1 / device.slots) ** n for n in range(self._most + 1)]
 
-    def held(self, now: int) -> list[Row]:
+    def _held(self, now: int) -> list[Row]:
         """The oldest first."""
         self._forget(now - self._rest_cycles)
         return list(self._rows.values())

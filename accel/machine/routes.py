@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,14 +12,19 @@ from tilespad.accel.cost.transfers import Transfer, Transfers, byte_runs, run_st
 from tilespad.accel.counters.meters import Tally
 from tilespad.accel.isa.commands import Block, Compute, Region
 from tilespad.accel.isa.dtypes import BITS, Array
+from tilespad.accel.isa.repeats import Visitor
 from tilespad.accel.isa.stages import Home, home_on
 from tilespad.accel.machine.caches import CoherentPorts
 from tilespad.accel.machine.dram import DramRoute, count_activates
+from tilespad.accel.machine.headroom import Headroom
 from tilespad.accel.machine.unit import Run, Task, describe
 from tilespad.accel.spec.hardware import DRAM, Hardware
 from tilespad.accel.spec.memories import memories_of, reaching
 from tilespad.accel.values.sram import SramBytes
 from tilespad.accel.values.tensors import Tensors
+
+_COUNTS: tuple[str, ...] = ("flush_cycles", "dram_bytes", "cached_bytes")
+_COUNTS += ("home_bytes", "repeated_bytes", "shared_bytes")
 
 
 class Route:
@@ -39,14 +44,17 @@ class Route:
         self.uses: defaultdict[Block, int] = defaultdict(int)
         self.flush_cycles = self.dram_bytes = self.cached_bytes = 0
         self.home_bytes = self.repeated_bytes = self.shared_bytes = 0
-        self._region = region
+        self.region = region
         self._writing = writing
         self._runs = byte_runs(region)
         self._element_bits = BITS[region.dtype]
         self._from_dram = routes.from_dram
+        self.period_bytes = self._from_dram.period_bytes  # offsets this far apart are timed alike
         if self.homes:
+            self.headroom = Headroom()  # in elements, before a tile meets an end of a home
             self.memory = memories_of(routes.run.hardware)[self.homes[0].buffer.memory]
             self._from_home = transfers_for(reaching(routes.run.hardware, self.memory))
+            self.period_bytes = math.lcm(self.period_bytes, self._from_home.period_bytes)
         # The host starts each packed tile on a boundary.
         self.fixed = self._transfer(self._from_dram, 0) if region.packed else None
 
@@ -54,12 +62,14 @@ class Route:
         """The transfer of the tile at `offset`. Every tensor starts on a boundary."""
         return self._transfer(self._from_dram, offset)
 
-    def by_way_of_home(self, task: Task, core: int) -> Transfer:
+    def by_way_of_home(self, task: Task, core: int, now: int) -> Transfer:
         """Divide the tile between the memories. One that is partly in the DRAM has its timing."""
-        offset, region = task.command.offset, self._region
+        offset, region = task.command.offset, self.region
         low, high = offset + region.reach[0], offset + region.reach[1]
         reached = [home for home in self.homes if home.core in (None, core)]
         first, end = (reached[0].first, reached[-1].end) if reached else (0, 0)
+        if low < end:
+            self.headroom.note(now, max(0, (end if first <= low else first) - high))
         if first <= low and high <= end:
             share, transfer = 1.0, self._transfer(self._from_home, offset)
             home_bytes, word_bytes = region.size_bytes, transfer.dram_bytes
@@ -88,19 +98,25 @@ class Route:
                 self.shared_bytes += word_bytes
         return transfer
 
+    def visit(self, state: Visitor) -> None:
+        """Its counts."""
+        state.counts(self.uses)
+        for name in _COUNTS:
+            setattr(self, name, state.count(getattr(self, name)))
+
     def _transfer(self, known: Transfers, offset: int) -> Transfer:
-        phase_bytes = 0 if self._region.packed else offset * self._element_bits // 8
+        phase_bytes = 0 if self.region.packed else offset * self._element_bits // 8
         return known.get(self._writing, self._runs, phase_bytes % known.period_bytes)
 
     @cached_property
     def _run_starts(self) -> Array:
-        return run_starts(*self._region.runs[:2])
+        return run_starts(*self.region.runs[:2])
 
     def _share_in(self, first: int, end: int, offset: int) -> float:
-        low, high = self._region.reach
+        low, high = self.region.reach
         if offset + high <= first or end <= offset + low:
             return 0
-        starts, length = offset + self._run_starts, self._region.runs[2]
+        starts, length = offset + self._run_starts, self.region.runs[2]
         inside = np.minimum(starts + length, end) - np.maximum(starts, first)
         return int(inside.clip(0).sum()) / (length * len(starts))
 
@@ -136,6 +152,17 @@ class Routes:
         self.from_dram = transfers_for(hardware)
         self.loads, self.stores = _ByRegion(self, False), _ByRegion(self, True)
         self._written_in_place = 0
+
+    def __iter__(self) -> Iterator[Route]:
+        yield from self.loads.values()
+        yield from self.stores.values()
+
+    def visit(self, state: Visitor) -> None:
+        """All that the stage has counted."""
+        state.same(len(self.loads), len(self.stores))
+        self._written_in_place = state.count(self._written_in_place)
+        for part in (self.tally, *self):
+            part.visit(state)
 
     def use_in_place(self, command: Compute, core: int) -> None:
         """Check that the tiles which a kernel uses where they lie are in its core's homes."""

@@ -1,28 +1,18 @@
 """What the units of a core have in common: commands in flight, and the run they belong to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import simpy
-
 from tilespad.accel.counters.meters import Measurement, Meter, Track
 from tilespad.accel.isa.commands import Region
+from tilespad.accel.isa.repeats import Visitor
 from tilespad.accel.isa.stages import Home
+from tilespad.accel.machine.agenda import Agenda, Alarm
 from tilespad.accel.machine.open_rows import OpenRows
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip
 from tilespad.accel.values.datapath import Datapath
-
-
-class Alarm(simpy.Event):
-    """An event for `env.schedule`. Unlike a timeout, it can be given a priority."""
-
-    _ok = True
-    _value = None
-
-    def __init__(self, callback: Callable[[Any], None]) -> None:
-        self.callbacks = [callback]
 
 
 class Task(Alarm):
@@ -33,7 +23,7 @@ class Task(Alarm):
     tile: int
     waits: int
     dependents: "list[Task]"
-    started: int
+    started = -1
     issuer: "Issuer"
     route: Any
     lost_cycles = 0  # to other transfers
@@ -51,6 +41,13 @@ class Task(Alarm):
         self.tile = tile
         self.waits = 0
         self.dependents = []
+
+    def visit(self, state: Visitor) -> None:
+        """All but its command."""
+        state.same(state.number(self), self.waits, *map(state.number, self.dependents))
+        if not self.waits:
+            self.started = state.cycle(self.started)
+            state.same(self.lost_cycles, self.dram_bytes, self.dram_share, self.shared_bytes)
 
 
 class Unit(Protocol):
@@ -83,7 +80,7 @@ class Issuer(Protocol):
 class Run:
     """What all units share while a segment runs."""
 
-    env: simpy.Environment
+    env: Agenda
     hardware: Hardware
     measurement: Measurement
     # Cycles so far outside the compute phase, which only the host's meter counts.
@@ -92,11 +89,13 @@ class Run:
 
     def meter(self, unit: str) -> Meter:
         """The unit's meter."""
-        return self.measurement.meters.setdefault(unit, Meter(self.skipped_cycles))
+        meters = self.measurement.meters
+        return meters.get(unit) or meters.setdefault(unit, Meter(self.skipped_cycles))
 
     def track(self, lane: str) -> Track:
         """A lane of the timeline."""
-        return self.measurement.tracks.setdefault(lane, Track())
+        tracks = self.measurement.tracks
+        return tracks.get(lane) or tracks.setdefault(lane, Track())
 
 
 def describe(command: Any) -> str:

@@ -1,6 +1,5 @@
 """DMA, the coherent port and the private cache. docs/system.md works out the first cases."""
 
-from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -141,7 +140,7 @@ def test_a_view_shares_its_lines_with_the_tensor_behind_it():
 
 
 def test_a_tile_that_was_pushed_out_misses_when_it_is_read_again():
-    ports = CoherentPorts(resolve_hardware({"l2": {"bytes": 8192}}), {"x": 1}, Counter())
+    ports = CoherentPorts(resolve_hardware({"l2": {"bytes": 8192}}), {"x": 1})
     tiles = ["a", "b", "a", "c", "b"]  # two fit
     missed = [ports.time("acp", 0, "x", tile, 128, False).dram_bytes for tile in tiles]
     assert missed == [0, 0, 0, 0, 4096]

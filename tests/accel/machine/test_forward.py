@@ -1,0 +1,99 @@
+"""Fast-forward changes no counter. The expected values come from simulating every command."""
+
+import itertools
+import json
+
+import pytest
+from helpers import products, scenario, timing
+from long_runs import LongRun, both_ways
+
+from tilespad.accel.counters.meters import Track
+
+pytestmark = pytest.mark.usefixtures("hasty_mapper")
+
+
+def skipped_steps(*arguments):
+    return sum(quick.skipped_steps for quick, _ in both_ways(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("kind", "seeds", "least_skipping"),
+    [
+        ("one_op", range(12), 4),
+        ("graph", range(5), 3),
+        ("layers", range(5), 2),
+        pytest.param("one_op", range(12, 60), 15, marks=pytest.mark.slow),
+        pytest.param("graph", range(5, 16), 4, marks=pytest.mark.slow),
+        pytest.param("layers", range(5, 16), 4, marks=pytest.mark.slow),
+    ],
+)
+def test_random_runs_count_the_same_with_and_without(kind, seeds, least_skipping):
+    runs = [getattr(LongRun(seed), kind)() for seed in seeds]
+    assert sum(bool(skipped_steps(run.scenario, run.hardware)) for run in runs) >= least_skipping
+
+
+def test_a_pace_that_holds_for_hundreds_of_tiles_is_not_taken_for_the_steady_one():
+    """A core's jobs take 1,279 cycles for a long time, and later 1,281, before they settle."""
+    hardware = {"base": "axi-dma", "cores": 8, "vector": {"lanes": 128}}
+    hardware["memory"] = {"gigabytes_per_second": 25.6}
+    tiles = 8 * 6000
+    assert skipped_steps(scenario("relu", [1024 * tiles]), hardware, {"schedule.tile": 1024}) > 0
+
+
+@pytest.mark.parametrize("staging", ["copy", "in-place"])
+def test_tiles_that_come_back_to_their_alignment_only_every_256_jobs(staging):
+    settings = {"schedule.tile": 1000, "schedule.staging": staging}
+    assert skipped_steps(scenario("relu", [3_000_500]), "axi-dma", settings) >= 1500
+
+
+def test_all_levels_of_a_product_are_skipped():
+    pins = {"mapping": {"tile": {"m": 8, "n": 16, "k": 32}}}
+    product = scenario("matmul", [8 * 24 + 3, 32 * 40], [32 * 40, 16 * 24], schedule=pins)
+    assert skipped_steps(product, "smv") > 0.95 * 25 * 24 * 40
+
+
+def test_billions_of_elements_take_no_longer_than_a_few():
+    """With one core, each further tile adds as many cycles as the one before."""
+    few, more, most = (
+        timing(scenario("relu", [4096 * tiles]), {"schedule.tile": 4096})["cycles"]["compute"]
+        for tiles in (10, 12, 2**26)
+    )
+    assert most == few + (more - few) * (2**26 - 10) // 2
+
+
+@pytest.mark.parametrize("hardware", ["edge-npu", "ascend-310"])
+def test_layers_that_are_alike_are_replayed(hardware):
+    layers = products(4, [1024] * 13) | {"schedule": {"plan": "graph"}}
+    assert skipped_steps(layers, hardware) > 0
+
+
+def test_a_language_model_is_replayed_layer_by_layer():
+    settings = {"model.context": 64, "model.num_hidden_layers": 8, "model.vocab_size": 512}
+    assert skipped_steps("smollm2-135m", "ascend-310", settings) > 0
+
+
+def test_a_short_run_has_the_very_same_timeline():
+    ((quick, slow),) = both_ways(scenario("tanh", [300 * 512]), "smv", {"schedule.tile": 512})
+    assert quick.skipped_steps > 250
+    assert {n: t.spans for n, t in quick.tracks.items()} == {
+        n: t.spans for n, t in slow.tracks.items()
+    }
+
+
+def test_a_long_run_shows_how_busy_each_stretch_was():
+    """Busy for 3 cycles in every 10."""
+    track = Track()
+    track.add(2, 5)
+    track.repeat(track.since(0, 0), 10, 10**6)
+    assert track.opening == [(2 + 10 * n, 5 + 10 * n, 3) for n in range(24)]
+    assert (track.end, track.busy_cycles) == (10**7 + 5, 3 * (10**6 + 1))
+    assert 200 < len(track.spans) < 400
+    assert all(busy == 3 * (end - start + 7) / 10 for start, end, busy in track.spans)
+    assert all(later[0] - earlier[1] == 7 for earlier, later in itertools.pairwise(track.spans))
+
+
+def test_a_trace_still_has_every_command(cli, tmp_path):
+    shape = ("--shape", f"x={300 * 4096}")
+    assert cli("run", "double-buffering", "--timing-only", *shape, "--trace", "t.json")[0] == 0
+    events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+    assert {event["args"].get("tile") for event in events if "args" in event} >= set(range(300))
