@@ -12,7 +12,7 @@ import numpy as np
 from tilespad.accel.counters.meters import Measurement
 from tilespad.accel.isa.dtypes import Array
 from tilespad.accel.isa.stages import Stage
-from tilespad.accel.machine.simulation import Dram
+from tilespad.accel.machine.chip import Dram
 from tilespad.accel.values.tape import Tape
 from tilespad.accel.values.tensors import Tensors
 
