@@ -42,7 +42,9 @@ def hasty_mapper():
         patch.setattr(
             planner,
             "effort_for",
-            lambda _: QUICK._replace(tiles=120, least_bytes=2**62, simulations=3, steps=1500),
+            lambda _: QUICK._replace(
+                scope=QUICK.scope._replace(tiles=120), least_bytes=2**62, simulations=3, steps=1500
+            ),
         )
         yield
 

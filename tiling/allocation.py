@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tilespad.accel.spec.hardware import Hardware
@@ -42,7 +43,8 @@ def place(wanted: Wanted, rooms: Sequence[Room]) -> list[tuple[str, int]] | None
     sizes = [room.size_bytes for room in rooms]
     if sum(size for _, size in wanted) > sum(sizes):
         return None
-    eligible = {role: _holding({role}, rooms) for role in {o.sram_role for o, _ in wanted}}
+    holds = [room.holds for room in rooms]
+    eligible = {role: _holding({role}, holds) for role in {o.sram_role for o, _ in wanted}}
     if not all(eligible.values()):
         return None
     choices = [eligible[operand.sram_role] for operand, _ in wanted]
@@ -68,15 +70,15 @@ def may_be_placed(needs: Sequence[Need], rooms: Sequence[Room]) -> Any:
     """False where `place` is sure to fail."""
     is_possible: Any = True
     for roles, some in _contests({need.role for need in needs}, rooms):
-        largest = max((room.size_bytes for room in some), default=0)
-        total = large = 0
-        for role, size_bytes, copies in needs:
-            if role in roles:
-                total = total + size_bytes * copies
-                large = large + (size_bytes > largest / 2) * copies
+        own = [need for need in needs if need.role in roles]
+        total = sum(need.size_bytes * need.copies for need in own)
+        is_possible = is_possible & (total <= sum(room.size_bytes for room in some))
+        if len(some) > 1:
+            largest = max(room.size_bytes for room in some)
+            large = sum((need.size_bytes > largest / 2) * need.copies for need in own)
+            is_possible = is_possible & (large <= len(some))
+            for _, size_bytes, copies in own:
                 is_possible = is_possible & ((size_bytes <= largest) | (copies == 0))
-        capacity_bytes = sum(room.size_bytes for room in some)
-        is_possible = is_possible & (total <= capacity_bytes) & (large <= len(some))
     return is_possible
 
 
@@ -89,15 +91,28 @@ def shortage(wanted: Wanted, rooms: Sequence[Room]) -> tuple[Sequence[Room], lis
     return rooms, [size for _, size in wanted]
 
 
-def _holding(roles: set[str], rooms: Sequence[Room]) -> tuple[int, ...]:
-    return tuple(n for n, room in enumerate(rooms) if not roles.isdisjoint(room.holds))
+def _holding(roles: set[str], holds: Sequence[frozenset[str]]) -> tuple[int, ...]:
+    return tuple(n for n, held in enumerate(holds) if not roles.isdisjoint(held))
 
 
 def _contests(roles: set[str], rooms: Sequence[Room]) -> Iterator[tuple[set[str], list[Room]]]:
     """Sets of rooms, smallest first, each with the roles that can go nowhere else."""
+    for some, numbers in _contested(frozenset(roles), tuple(room.holds for room in rooms)):
+        yield some, [rooms[n] for n in numbers]
+
+
+@lru_cache(maxsize=256)
+def _contested(
+    roles: frozenset[str], holds: tuple[frozenset[str], ...]
+) -> list[tuple[set[str], tuple[int, ...]]]:
+    """A role that shares no room with the others in a set adds nothing to their own contests."""
     found: dict[tuple[int, ...], set[str]] = {}
     for count in range(1, len(roles) + 1):
-        for some in itertools.combinations(sorted(roles), count):
-            found.setdefault(_holding(set(some), rooms), set()).update(some)
-    for numbers in sorted(found, key=len):
-        yield found[numbers], [rooms[n] for n in numbers]
+        for some in map(set, itertools.combinations(sorted(roles), count)):
+            rivals = (
+                set(_holding({role}, holds)).intersection(_holding(some - {role}, holds))
+                for role in some
+            )
+            if count == 1 or all(rivals):
+                found.setdefault(_holding(some, holds), set()).update(some)
+    return [(found[numbers], numbers) for numbers in sorted(found, key=len)]

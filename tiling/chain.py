@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tilespad._support.errors import TilespadError
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.program import copying_program
+from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import own_memories
 from tilespad.ops.language.patterns import Axis
 from tilespad.tiling.operands import Operand, followed
@@ -144,6 +145,10 @@ class ChainTiler(Tiler):
             for n, some in last.feeds.items()
         }
         self._layouts = cache(self._layout)
+
+    def on(self, hardware: Hardware) -> Tiler:
+        """Each layer's."""
+        return ChainTiler(self._feeder.on(hardware), self._last.on(hardware))
 
     @property
     def layers(self) -> Sequence[Tiler]:

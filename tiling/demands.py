@@ -12,12 +12,11 @@ import numpy as np
 from tilespad._support import limits
 from tilespad.accel.isa.dtypes import Array
 from tilespad.tiling.allocation import Need
-from tilespad.tiling.grid import Grid
 from tilespad.tiling.menu import Menu
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Choice, steps_in
-from tilespad.tiling.reuse import Level, among, on_cores, tiles_to_hold, turns_of, visits, without
-from tilespad.tiling.tiler import Tiler
+from tilespad.tiling.reuse import Level, Reuse, among, on_cores, turns_of, without
+from tilespad.tiling.tile_table import TileTable
 from tilespad.tiling.uses import Tree, Uses
 
 _RARE = 4  # steps for each new tile
@@ -37,6 +36,11 @@ class Rows(NamedTuple):
     buffering: Array
     sharing: Array
 
+    @classmethod
+    def of(cls, tiles: Array, nests: Array) -> "Rows":
+        """With the first of each other list."""
+        return cls(tiles, nests, *np.zeros((3, len(tiles)), int))
+
     def picked(self, chosen: Array) -> "Rows":
         """By a mask or by indices."""
         return Rows(*(column[chosen] for column in self))
@@ -51,32 +55,33 @@ class Demands:
     """For tiles that share a layout: either all cut a reduced loop, or none does."""
 
     def __init__(
-        self, tiler: Tiler, menu: Menu, grid: Grid, rows: Rows, nest: "_Nest | None" = None
+        self, table: TileTable, menu: Menu, rows: Rows, *, is_cut: bool, nest: "_Nest | None" = None
     ) -> None:
-        self.tiler, self.menu, self.grid, self.rows = tiler, menu, grid, rows
-        self.operands, self.body = tiler.layout(grid.tile(0))
+        self.table, self.menu, self.rows, self.is_cut = table, menu, rows, is_cut
+        tiler = self.tiler = table.tiler
+        self.operands, self.body = tiler.layout([1] * len(tiler.loops) if is_cut else tiler.loops)
         self.ones = np.ones(len(rows.tile))
         self.buffers, self._is_lean = np.array(menu.bufferings, int).T[:, rows.buffering]
         self.levels, self._counts, self.cores = nest or self._nest()
 
     def _nest(self) -> "_Nest":
-        tiler, menu, grid, rows = self.tiler, self.menu, self.grid, self.rows
-        every = np.stack([np.broadcast_to(count, grid.shape) for count in grid.counts]).astype(int)
-        is_cut = every.max(axis=1) > 1
-        nest = np.array([[n for n in nest if is_cut[n]] for nest in menu.nests], int).T[
-            :, rows.nest
-        ]
-        every_way = np.array([s.ways or (1,) * len(tiler.loops) for s in menu.sharings])
-        dealt_to = np.array([sharing.cores for sharing in menu.sharings])[rows.sharing]
-        counts = [every[loop, rows.tile] for loop in nest]
-        ways = [every_way[rows.sharing, loop] for loop in nest]
-        levels, cores = on_cores(list(nest), counts, ways, dealt_to, tiler.reduced)
-        # As floats, since their products may pass 2^63.
-        levels = [
-            one._replace(count=one.count * self.ones, most=one.most * self.ones) for one in levels
-        ]
+        tiler, menu, table, rows = self.tiler, self.menu, self.table, self.rows
+        every = table.counts  # as floats, since their products may pass 2^63
+        has_several = every.max(axis=1) > 1
+        has_several[list(tiler.reduced)] &= self.is_cut
+        orders = np.array([[n for n in nest if has_several[n]] for nest in menu.nests], int).T
+        # A level at which all nests have the same loop is much quicker to reckon with.
+        nest = [loops[rows.nest] if len(set(loops)) > 1 else int(loops[0]) for loops in orders]
+        counts = [every.reshape(-1)[loop * every.shape[1] + rows.tile] for loop in nest]
+        ways: list[Any] = [1] * len(nest)
+        if any(sharing.ways for sharing in menu.sharings):
+            every_way = np.array([s.ways or (1,) * len(tiler.loops) for s in menu.sharings], float)
+            starts = rows.sharing * len(tiler.loops)
+            ways = [every_way.reshape(-1)[starts + loop] for loop in nest]
+        dealt_to = np.array([sharing.cores for sharing in menu.sharings], float)[rows.sharing]
+        levels, cores = on_cores(nest, counts, ways, dealt_to, tiler.reduced)
         if tiler.pattern.attention:
-            share = self.of_tiles(tiler.visited_share(grid.extents))
+            share = self.of_tiles(table.flat(tiler.visited_share(table.extents)))
             for n, level in enumerate(levels):
                 fewer = np.maximum(1, level.count * share)
                 is_reduced = among(level.loop, tiler.reduced)
@@ -85,10 +90,22 @@ class Demands:
 
     def picked(self, chosen: Array, **columns: Array) -> "Demands":
         """Some of the rows, perhaps with other holds or bufferings."""
-        levels = [Level(*(x[chosen] if np.ndim(x) else x for x in level)) for level in self.levels]
-        nest = levels, [count[chosen] for count in self._counts], self.cores[chosen]
+        chosen = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        taken: dict[int, Array] = {}  # on one core, a level's arrays are one and the same
+
+        def of(values: Any) -> Any:
+            if isinstance(values, np.ndarray) and id(values) not in taken:
+                taken[id(values)] = values[chosen]
+            return taken.get(id(values), values)
+
+        levels = [Level(*map(of, level)) for level in self.levels]
+        nest = levels, list(map(of, self._counts)), self.cores[chosen]
         rows = self.rows.picked(chosen)._replace(**columns)
-        return Demands(self.tiler, self.menu, self.grid, rows, nest)
+        some = Demands(self.table, self.menu, rows, is_cut=self.is_cut, nest=nest)
+        for name in ("buffer_bytes",) if columns else ("buffer_bytes", "copies"):
+            if name in vars(self):
+                vars(some)[name] = [values[chosen] for values in vars(self)[name]]
+        return some
 
     @cached_property
     def own_tiles(self) -> Array:
@@ -96,27 +113,32 @@ class Demands:
         return np.asarray(turns_of(without(self.levels, self.tiler.reduced)) * self.ones)
 
     @cached_property
+    def turns(self) -> Any:
+        """Of its innermost loop."""
+        return turns_of(self.levels)
+
+    @cached_property
     def tiles(self) -> Array:
         """Those of all cores."""
-        return self.of_tiles(self.grid.product(self.grid.counts, self.tiler.parallel))
+        return self.of_tiles(self.table.output_tiles)
 
     @cached_property
     def steps(self) -> Array:
         """As `Plan.steps`."""
-        return self.tiles * self.of_tiles(sum(n for _, n in steps_in(self.body, self.grid.counts)))
+        return self.of_tiles(self.table.steps(self.body))
 
-    def of_tiles(self, values: Any) -> Array:
+    def of_tiles(self, values: Array) -> Array:
         """From a value for each tile to one for each row."""
-        return np.asarray(np.broadcast_to(values, self.grid.shape)[self.rows.tile])
+        return np.asarray(values[self.rows.tile])
 
     @cached_property
     def carries_sums(self) -> Array:
         """Whether a reduced loop is cut outside another that is cut."""
         found = is_inside = self.ones == 0
-        for level, count in zip(self.levels, self._counts, strict=True):
-            is_reduced = among(level.loop, self.tiler.reduced)
-            found = found | (is_inside & ~is_reduced & (count > 1))
-            is_inside = is_inside | (is_reduced & (count > 1))
+        for level, count in zip(self.levels, self._counts, strict=True) if self.is_cut else ():
+            is_reduced, has_several = among(level.loop, self.tiler.reduced), count > 1
+            found = found | (is_inside & (has_several > is_reduced))
+            is_inside = is_inside | (is_reduced & has_several)
         return np.asarray(found)
 
     @cached_property
@@ -140,7 +162,8 @@ class Demands:
         tiler = self.tiler
         self._has_gained: dict[str, Any] = {}
         tree = Tree(tiler.loops, tiler.reduced, self.operands, self.body, tiler.feeds)
-        return Uses(tree, self.levels, self._copies_of)
+        known = vars(self).get("copies")
+        return Uses(tree, self.levels, (lambda n, _: known[n]) if known else self._copies_of)
 
     @cached_property
     def copies(self) -> list[Array]:
@@ -166,10 +189,7 @@ class Demands:
     @cached_property
     def buffer_bytes(self) -> list[Array]:
         """The size of one buffer of each operand."""
-        extents = self.grid.extents
-        return [
-            self.of_tiles(self.tiler.buffer_bytes(operand, extents)) for operand in self.operands
-        ]
+        return [self.of_tiles(self.table.buffer_bytes(operand)) for operand in self.operands]
 
     def needs(self, in_place: frozenset[int] = frozenset()) -> list[Need]:
         """Of the operands that have buffers."""
@@ -182,9 +202,9 @@ class Demands:
 
     def moves(self, position: int) -> Array:
         """How many tiles of an input or output the busiest core loads or stores."""
-        operand, levels = self.operands[position], self.uses.levels[position]
+        operand = self.operands[position]
         buffers = operand.remembered(self.copies[position]) if operand.role == "input" else math.inf
-        return np.asarray(self.ones * turns_of(visits(self._loops_of(operand), levels, buffers)))
+        return np.asarray(self.ones * self.uses.reuses[position].loads(buffers))
 
     @cached_property
     def spills(self) -> dict[int, Array]:
@@ -193,11 +213,9 @@ class Demands:
             return {}
         found = {}
         for position in self.uses.steps[0][0].writes:
-            loops = self.operands[position].loops
-            is_evicted = tiles_to_hold(loops, self.levels) > self.copies[position]
-            found[position] = is_evicted * (
-                turns_of(visits(loops, self.levels, 1)) - self.own_tiles
-            )
+            reuse = Reuse(self.operands[position].loops, self.levels)
+            is_evicted = reuse.tiles_to_hold() > self.copies[position]
+            found[position] = is_evicted * (reuse.loads(1) - self.own_tiles)
         return found
 
     def readers_abreast(self, position: int) -> Any:
@@ -213,7 +231,7 @@ class Demands:
         """One of the mappings."""
         rows, menu = self.rows, self.menu
         return Choice(
-            self.grid.tile(rows.tile[row]),
+            self.table.grid.tile(rows.tile[row]),
             int(self.buffers[row]),
             menu.nests[rows.nest[row]],
             tuple(int(x[row]) * (n not in in_place) for n, x in enumerate(self.copies)),
@@ -229,21 +247,19 @@ class Demands:
         return np.array([label in labels for labels in self.menu.holds])[self.rows.holds]
 
     def _plain_copies(self, position: int) -> Any:
-        most = self.tiler.copies(
-            position, self.operands[position], self.grid.extents, limits.BUFFERS
-        )
+        most = self.table.most_buffers(position, self.operands[position])
         return np.minimum(self.of_tiles(most), self.buffers)
 
-    def _copies_of(self, position: int, levels: list[Level]) -> Any:
+    def _copies_of(self, position: int, reuse: Reuse) -> Any:
         operand, copies = self.operands[position], self._plain_copies(position)
-        pins, loops = self.tiler.layers[operand.layer].schedule.mapping, self._loops_of(operand)
+        pins = self.tiler.layers[operand.layer].schedule.mapping
         if not copies.any():
             return copies
         if operand.label in pins.buffers:
             return pins.buffers[operand.label]
         sums = next(steps_in(self.body, self.tiler.loops))[0].writes
         is_reread = operand.role == "input" or position in self.tiler.feeds or position in sums
-        held = tiles_to_hold(loops, levels) if is_reread else 1
+        held = reuse.tiles_to_hold() if is_reread else 1
         if operand.role == "input" and operand.name in pins.keep:
             return np.maximum(copies, held)
         if not self.menu.is_buffering_free or operand.reloaded:
@@ -255,7 +271,7 @@ class Demands:
         is_held = is_held & (held > copies) & (held <= limits.BUFFERS)
         is_single = self.ones == 0
         if self._is_lean.any():
-            is_rare = _RARE * turns_of(visits(loops, levels, 1)) <= turns_of(self.levels)
+            is_rare = _RARE * reuse.loads(1) <= self.turns
             is_single = (self._is_lean > 0) & is_rare & (copies > 1) & ~is_held & (held != 2)
         for key, gain in ((operand.reuse, is_held), ("lean", is_single)):
             self._has_gained[key] = self._has_gained.get(key, False) | gain

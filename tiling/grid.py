@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tilespad.accel.cost.arithmetic import product
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
 from tilespad.tiling.allocation import Need, may_be_placed
 from tilespad.tiling.operands import followed
@@ -34,9 +35,10 @@ class Grid:
         self._tiler = tiler
         self.extents = extents = followed(extents[: len(tiler.layers[0].loops)], tiler.derived)
         extents[:] = [
-            np.broadcast_to(x, extents[0].shape) if np.isscalar(x) else x for x in extents
+            x if isinstance(x, np.ndarray) else np.full(extents[0].shape, x) for x in extents
         ]
-        self.shape = np.broadcast_shapes(*(extent.shape for extent in extents))
+        self.own = extents[: len(tiler.layers[0].loops)]  # in a chain, the others follow
+        self.shape = np.broadcast_shapes(*{extent.shape for extent in extents})
         self.counts = [np.ceil(n / extent) for n, extent in zip(tiler.loops, extents, strict=True)]
 
     @classmethod
@@ -57,22 +59,39 @@ class Grid:
 
     def joined(self, other: "Grid") -> "Grid":
         """The tiles of both, in a row."""
-        rows = [grid.subset(np.ones(grid.shape, bool)).extents for grid in (self, other)]
+        rows = [[grid.for_each(x).ravel() for x in grid.own] for grid in (self, other)]
         return Grid(self._tiler, [np.concatenate(pair) for pair in zip(*rows, strict=True)])
 
     def subset(self, chosen: Array) -> "Grid":
         """The tiles that a mask or some indices pick, in a row."""
-        extents = [np.broadcast_to(extent, self.shape)[chosen] for extent in self.extents]
+        extents = [self.for_each(extent)[chosen] for extent in self.own]
         return Grid(self._tiler, extents)
+
+    def for_each(self, values: Any) -> Array:
+        """Broadcast to an entry for each tile."""
+        is_full = isinstance(values, np.ndarray) and values.shape == self.shape
+        return values if is_full else np.full(self.shape, values)
+
+    def distinct(self) -> tuple["Grid", Array]:
+        """Of tiles in a row: each just once, and where each of these went."""
+        own = np.array(self.own)
+        order = np.lexsort(own)
+        is_new = np.ones(len(order), bool)
+        is_new[1:] = np.diff(own[:, order]).any(axis=0)
+        numbers = np.empty_like(order)
+        numbers[order] = np.cumsum(is_new) - 1
+        return Grid(self._tiler, list(own[:, order[is_new]])), numbers
 
     def tile(self, index: int) -> Shape:
         """The tile at a flat index."""
+        if len(self.shape) == 1:
+            return tuple(int(extent[index % len(extent)]) for extent in self.extents)
         position = np.unravel_index(index, self.shape)
         return tuple(int(x[tuple(map(mod, position, x.shape))]) for x in self.extents)
 
     def product(self, values: Sequence[Array], loops: Any) -> Any:
         """`values` multiplied over `loops`."""
-        return math.prod(values[loop] for loop in loops)
+        return product([values[loop] for loop in loops])
 
     @cached_property
     def is_cut(self) -> Array:

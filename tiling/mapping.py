@@ -9,7 +9,7 @@ from tilespad._support import limits
 from tilespad.tiling.operands import Operand, leaders
 from tilespad.tiling.pins import ALWAYS_OUTER, Pins
 from tilespad.tiling.plan import Plan
-from tilespad.tiling.reuse import tiles_to_hold
+from tilespad.tiling.reuse import Reuse
 from tilespad.tiling.tiler import Tiler
 from tilespad.tiling.uses import Uses
 
@@ -161,7 +161,7 @@ class _Stage:
                 repeats = any(level.most > 1 and level.loop not in loops for level in levels)
                 if operand.reloaded and buffers and repeats:
                     continue
-                if tiles_to_hold(loops, levels) <= (buffers or limits.HELD_TILES):
+                if Reuse(loops, levels).tiles_to_hold() <= (buffers or limits.HELD_TILES):
                     yield operand.name
 
     def _operands(self, layer: int) -> list[tuple[int, Operand]]:

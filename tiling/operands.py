@@ -12,13 +12,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tilespad.accel.cost.arithmetic import pieces, smaller
+from tilespad.accel.cost.arithmetic import divides, either, padded, pieces, product, smaller
 from tilespad.accel.isa.commands import Region, View, dense_strides, round_up
 from tilespad.accel.isa.dtypes import BYTES, NIBBLES, Array, Shape
 from tilespad.accel.spec.hardware import Role
 from tilespad.ops.language.patterns import Access, Axis, Window
 from tilespad.ops.language.tables import is_table
-from tilespad.tiling.reuse import Level, visits
+from tilespad.tiling.reuse import Level, Reuse
 
 Clip = tuple[int, int]  # how many of a window's positions lie before and after the tensor
 # The loops of a chain's earlier layers, in turn: each covers a tile's reach along an axis of the
@@ -48,7 +48,7 @@ class Operand:
         """The tensor's name."""
         return self.access.tensor.name
 
-    @property
+    @cached_property
     def label(self) -> str:
         """What mappings call it. The names of an op's own temporaries stand in brackets."""
         own = re.fullmatch(r"\((.*?)(?: of .*)?\)", self.name, re.DOTALL)
@@ -82,7 +82,7 @@ class Operand:
 
     def turns_with(self, loops: Shape) -> frozenset[int]:
         """The loops over tiles, among all `loops`, that move it on to another tile."""
-        return leaders(self.loops, loops, self.derived) if self.derived else self.loops
+        return _leaders(self.loops, loops, self.derived) if self.derived else self.loops
 
     @cached_property
     def windows(self) -> tuple[Axis, ...]:
@@ -100,7 +100,7 @@ class Operand:
     def most_elements(self, tile: Sequence[Any]) -> Any:
         """The size of its largest tile, padding included."""
         *rows, row = self.most_extents(tile)
-        return math.prod(rows) * round_up(row, self.row_multiple)
+        return product([*rows, padded(row, self.row_multiple)])
 
     def runs(self, tile: Sequence[Any]) -> tuple[Any, Any]:
         """Its largest tile as `Region.runs` cuts it: a run's length, and the stride between runs."""
@@ -108,11 +108,13 @@ class Operand:
         length: Any = self.least_elements
         stride: Any = 0  # until an axis does not continue the run
         is_joined: Any = True
+        is_unpadded = self.row_multiple == 1 or divides(self.row_multiple, extents[-1])
         for axis, extent in zip(axes[::-1], extents[::-1], strict=False):
-            is_joined = is_joined & ((length == axis.stride) | (extent == 1))
-            length = length * np.where(is_joined, extent, 1)
-            stride = np.where((stride != 0) | is_joined | (extent == 1), stride, axis.stride)
-            is_joined = is_joined & (extents[-1] % self.row_multiple == 0)
+            is_single = extent == 1
+            is_joined = is_joined & ((length == axis.stride) | is_single)
+            length = length * either(is_joined, extent, 1)
+            stride = either((stride != 0) | is_joined | is_single, stride, axis.stride)
+            is_joined = is_joined & is_unpadded
         gather = self.access.gather
         return (np.minimum(length, gather.inner), gather.inner) if gather else (length, stride)
 
@@ -178,7 +180,7 @@ class Operand:
             own = loops[: -len(self.derived)]
             counts = [pieces(size, extent) for size, extent in zip(own, tile, strict=False)]
             average = followed(list(map(truediv, own, counts)), self.derived)
-            tiles = math.prod(counts[loop] for loop in self.turns_with(loops))
+            tiles = product([counts[loop] for loop in self.turns_with(loops)])
             return total * tiles * math.prod(self.most_extents(average))
         total *= self.least_elements
         for axis in axes:
@@ -195,7 +197,7 @@ class Operand:
     def loads_per_tile(self, counts: Sequence[Any], nest: Sequence[int], buffers: Any) -> Any:
         """How often one core loads each tile of an input, when the loops run in the order `nest`."""
         levels = [Level(n, counts[n], counts[n]) for n in nest] if self.role == "input" else []
-        again = visits(self.loops, levels, self.remembered(buffers))
+        again = Reuse(self.loops, levels).visits(self.remembered(buffers))
         return math.prod(level.count for level in again if level.loop not in self.loops)
 
     def pieces_along(self, axis: Axis, loops: Shape, tile: Shape) -> tuple[Array, Array]:
@@ -229,6 +231,9 @@ def leaders(some: Iterable[int], loops: Shape, derived: Derived) -> frozenset[in
     return frozenset(found)
 
 
+_leaders = lru_cache(maxsize=256)(leaders)
+
+
 def _most_extent(axis: Axis, tile: Sequence[Any]) -> Any:
     return smaller(span(axis, tile), axis.window.size) if axis.window else tile[axis.loop]
 
@@ -236,6 +241,8 @@ def _most_extent(axis: Axis, tile: Sequence[Any]) -> Any:
 def _covered(axis: Axis, loops: Shape, tile: Sequence[Any], multiple: int) -> Any:
     """The padded extents of all tiles along the axis, added up."""
     size, extent, window = loops[axis.loop], tile[axis.loop], axis.window
+    if window is None and multiple == 1:
+        return size
     if window is None:
         return size // extent * round_up(extent, multiple) + round_up(size % extent, multiple)
 
@@ -244,13 +251,13 @@ def _covered(axis: Axis, loops: Shape, tile: Sequence[Any], multiple: int) -> An
         return sum(round_up(length, multiple) * count for length, count in found)
 
     taps = tile[window.tap_loop]
-    if not isinstance(extent, np.ndarray):
+    if not isinstance(extent, np.ndarray) and not isinstance(taps, np.ndarray):
         return total(extent, taps)
-    (extents, rows), (all_taps, columns) = (
-        np.unique(x, return_inverse=True) for x in (extent, taps)
-    )
-    table = np.array([[total(one, other) for other in all_taps] for one in extents], float)
-    return table[rows.reshape(extent.shape), columns.reshape(taps.shape)]
+    base = loops[window.tap_loop] + 1
+    pairs = extent * base + taps
+    distinct = sorted(set(pairs.ravel().tolist()))
+    totals = np.array([total(*divmod(pair, base)) for pair in distinct], float)
+    return totals[np.searchsorted(distinct, pairs)]
 
 
 def span(axis: Axis, extents: Sequence[int]) -> int:

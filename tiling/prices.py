@@ -12,20 +12,12 @@ import numpy as np
 
 from tilespad._support import limits
 from tilespad.accel.cost.arithmetic import larger, smaller
-from tilespad.accel.cost.host import serial_cycles
-from tilespad.accel.cost.kernels import kernel_cost
-from tilespad.accel.cost.least import LeastCost, dma_cost
-from tilespad.accel.cost.vector import KernelCost
+from tilespad.accel.cost.least import LeastCost
 from tilespad.accel.counters.energy import energy_pj, host_pj_per_cycle
 from tilespad.accel.counters.meters import Tally
-from tilespad.accel.isa.commands import VectorKernel, round_up
-from tilespad.accel.isa.dtypes import Array, bytes_for
-from tilespad.accel.isa.stages import HostWork
-from tilespad.accel.spec.memories import OnChip, own_memories, reaching
+from tilespad.accel.isa.dtypes import Array
+from tilespad.accel.spec.memories import OnChip, own_memories
 from tilespad.tiling.demands import Demands
-from tilespad.tiling.launch import is_copied
-from tilespad.tiling.operands import followed
-from tilespad.tiling.plan import Step
 from tilespad.tiling.reuse import turns_of
 
 _SHARE_STEPS = 16
@@ -62,6 +54,13 @@ class Estimate(NamedTuple):
     shared_cycles: Array  # of the shared SRAMs' bandwidth
     moving_pj: Array  # in the SRAMs, for transfers
 
+    def slowed(self, times: float) -> "Estimate":
+        """Roughly, if the DRAM took so many times as long."""
+        if times == 1:
+            return self
+        dram_cycles = times * self.dram_cycles
+        return self._replace(cycles=larger(self.cycles, dram_cycles), dram_cycles=dram_cycles)
+
 
 class _Transfers(NamedTuple):
     """Those of one operand in one direction, on the busiest core."""
@@ -80,28 +79,14 @@ class Prices:
 
     def __init__(self, demands: Demands) -> None:
         self.demands = demands
-        self._tiler, self._grid = demands.tiler, demands.grid
+        self._tiler, self._table = demands.tiler, demands.table
         self._hardware = demands.tiler.hardware
         self._moves: dict[int, Array] = {}
-        self._costs: dict[tuple[int, OnChip | None, bool], LeastCost] = {}
 
     @cached_property
     def host_cycles(self) -> Array:
-        """Staging: a descriptor for each tile or gathered row, or a copy of each run."""
-        tiler, grid, work = self._tiler, self._grid, HostWork()
-        for operand in tiler.streamed:
-            if is_copied(operand) or operand.access.gather:
-                size = operand.distinct_bytes(tiler.loops, grid.extents)
-                runs = size / operand.element_bytes / operand.runs(grid.extents)[0]
-                copy, rows = HostWork(size, size, size, runs), HostWork(descriptors=runs)
-                work = work.plus(rows if operand.access.gather else copy)
-            elif not operand.access.tensor.constant:
-                tiles = grid.product(grid.counts, operand.turns_with(tiler.loops))
-                work = work.plus(HostWork(descriptors=tiles))
-        alone, host = serial_cycles(work, self._hardware), self._hardware.host
-        copying = 2 * work.copied_bytes / self._hardware.dram_bytes_per_cycle
-        shared_out = smaller(alone, alone / host.threads + host.block_cycles)
-        return self.demands.of_tiles(larger(shared_out, copying))
+        """For staging."""
+        return self.demands.of_tiles(self._table.host_cycles)
 
     def costs(self, found: Estimate, weights: Weights) -> Array:
         """One number for each mapping, in cycles. Those too long to simulate come last."""
@@ -219,29 +204,8 @@ class Prices:
 
     def _cost(self, position: int, memory: OnChip | None, writing: bool) -> LeastCost:
         """One transfer of the operand's average tile."""
-        if (key := (position, memory, writing)) not in self._costs:
-            tiler, grid, operand = self._tiler, self._grid, self.demands.operands[position]
-            dtype, tiles = operand.access.tensor.dtype, operand.turns_with(tiler.loops)
-            average_bytes = operand.distinct_bytes(tiler.loops, grid.extents)
-            average_bytes = average_bytes / grid.product(grid.counts, tiles)
-            run_bytes, aligned_bytes, stride = np.ceil(average_bytes), None, 0
-            if not operand.packed:
-                length, stride = operand.runs(grid.extents)
-                aligned_bytes = bytes_for(
-                    np.gcd(*(np.asarray(n, np.int64) for n in (length, stride))), dtype
-                )
-                run_bytes = np.minimum(bytes_for(length, dtype), run_bytes)
-            run_bytes = np.maximum(run_bytes, 1)
-            cost = dma_cost(
-                np.maximum(average_bytes / run_bytes, 1),
-                run_bytes,
-                reaching(self._hardware, memory) if memory else self._hardware,
-                writing=writing,
-                aligned_bytes=aligned_bytes,
-                stride_bytes=bytes_for(stride, dtype),
-            )
-            self._costs[key] = LeastCost(*map(self.demands.of_tiles, cost))
-        return self._costs[key]
+        cost = self._table.transfer(self.demands.operands[position], memory, writing)
+        return LeastCost(*map(self.demands.of_tiles, cost))
 
     @cached_property
     def kernel_cycles(self) -> Array:
@@ -253,11 +217,11 @@ class Prices:
         if len(units) < 2 or self._tiler.derived:  # a chain's layers wait for each other
             return np.asarray(total)
         if self._tiler.pattern.attention:  # the units overlap within a job, and about half in all
-            chunks = turns_of(demands.levels) / demands.own_tiles
+            chunks = demands.turns / demands.own_tiles
             return np.asarray(longest + (total - longest) * (0.25 + 0.75 / chunks))
         # One unit works beside the other, except on the first tile or the last.
         between = next(iter(self._tiler.feeds), demands.uses.steps[0][0].writes[0])
-        turns = turns_of(demands.levels) if self._tiler.feeds else demands.own_tiles
+        turns = demands.turns if self._tiler.feeds else demands.own_tiles
         return np.where(demands.copies[between] > 1, longest + (total - longest) / turns, total)
 
     @cached_property
@@ -268,26 +232,17 @@ class Prices:
     @cached_property
     def _steps(self) -> list[tuple[str, Array, Array]]:
         """Each kernel's unit, its cycles on a full tile, and its cycles in all."""
-        tiler, grid, demands = self._tiler, self._grid, self.demands
-        own, found = grid.extents[: len(tiler.layers[0].loops)], []
+        demands, found = self.demands, []
         for step, levels in demands.uses.steps:
             if step.kernel is None:
                 continue
-            unit, cost = self._kernel_cost(step, grid.extents)
-            shares: list[Any] = [1, 1]  # that ragged tiles leave, along parallel and reduced loops
-            for loop, (size, count, extent) in enumerate(
-                zip(tiler.loops, grid.counts, own, strict=False)
-            ):
-                if ((ragged := size - (count - 1) * extent) != extent).any():
-                    extents = followed([*own[:loop], ragged, *own[loop + 1 :]], tiler.derived)
-                    ratio = self._kernel_cost(step, extents)[1].cycles / cost.cycles
-                    shares[loop in tiler.reduced] = (
-                        shares[loop in tiler.reduced] * (count - 1 + ratio) / count
-                    )
-            full, across, along = map(demands.of_tiles, (cost.cycles, *shares))
+            time = self._table.step_time(step, demands.operands)
+            full, across, along = map(demands.of_tiles, time[1:])
             # The busiest core starts with a full tile.
-            across = np.where(demands.cores > 1, across + (1 - across) / demands.own_tiles, across)
-            found.append((unit, full, turns_of(levels) * full * across * along))
+            if self._hardware.cores > 1:
+                ahead = across + (1 - across) / demands.own_tiles
+                across = np.where(demands.cores > 1, ahead, across)
+            found.append((time.unit, full, turns_of(levels) * full * across * along))
         return found
 
     @cached_property
@@ -295,27 +250,19 @@ class Prices:
         demands, total = self.demands, 0
         steps = [step for step, _ in demands.uses.steps if step.kernel]
         for step, (_, full, cycles) in zip(steps, self._steps, strict=True):
-            cost, tally = self._kernel_cost(step, self._grid.extents)[1], Tally()
+            cost, tally = self._table.kernel_cost(step, demands.operands), Tally()
             tally.operations.update(cost.operations)
             moved = zip(step.reads + step.writes, cost.read_bytes + cost.written_bytes, strict=True)
             for position, size_bytes in moved:
                 name = self._memory_of(position).name
                 tally.read_bytes[name] = tally.read_bytes[name] + size_bytes
             once = sum(energy_pj(tally, self._hardware).values())
-            total = total + demands.of_tiles(once) * cycles / full
+            total = total + demands.of_tiles(self._table.flat(once)) * cycles / full
         return np.asarray(total * demands.tiles / demands.own_tiles)
 
     def _memory_of(self, position: int) -> OnChip:
         role, own = self.demands.operands[position].sram_role, own_memories(self._hardware)
         return next((memory for memory in own if role in memory.holds), own[0])
-
-    def _kernel_cost(self, step: Step, extents: Sequence[Any]) -> tuple[str, KernelCost]:
-        kernel = step.kernel_on(self.demands.operands, self._tiler.loops)
-        sizes = list(extents[slice(*step.layer)])
-        assert kernel
-        if isinstance(kernel, VectorKernel):
-            sizes[kernel.lane_loop] = round_up(sizes[kernel.lane_loop], step.row_multiple)
-        return kernel.unit, kernel_cost(kernel, self._hardware, sizes)
 
 
 def _first_and_rest(transfers: Sequence[_Transfers]) -> tuple[Any, Any]:

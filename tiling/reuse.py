@@ -3,14 +3,13 @@
 All of it takes plain numbers, or arrays with an entry for each of many mappings, alike.
 """
 
-import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilespad.accel.cost.arithmetic import larger, pieces, smaller
+from tilespad.accel.cost.arithmetic import divides, either, larger, pieces, product, smaller
 
 PASSES = -1  # stands for a loop over a kernel's passes
 
@@ -51,56 +50,71 @@ def on_cores(
     if np.max(cores) == 1 and all(np.max(way) == 1 for way in ways):
         return list(map(Level, nest, counts, counts)), 1
     ways = [smaller(way, count) for way, count in zip(ways, counts, strict=True)]
-    is_dealt = [1 - among(loop, reduced) for loop in nest]
-    jobs = math.prod(1 + (count - 1) * dealt for count, dealt in zip(counts, is_dealt, strict=True))
+    dealt = [
+        _one_unless(n, among(loop, reduced) ^ True) for loop, n in zip(nest, counts, strict=True)
+    ]
+    jobs = product(dealt)
     cores = smaller(cores, jobs)
-    own, is_even = pieces(jobs, cores), jobs % cores == 0
+    own = pieces(jobs, cores)
+    is_even = own * cores == jobs
     levels, inside = list[Level](), 1
-    for loop, count, way, dealt in reversed([*zip(nest, counts, ways, is_dealt, strict=True)]):
-        is_shared = (dealt * (count > 1) * (1 - is_even * (own % (inside * count) == 0))) > 0
-        is_aligned = is_even * ((own % inside == 0) | (inside % own == 0))
-        most = smaller(count, pieces(own - 1 + is_aligned, inside) + 1 - is_aligned)
-        whole = pieces(count, way)
+    for loop, count, way, turns_dealt in reversed([*zip(nest, counts, ways, dealt, strict=True)]):
+        is_shared = (turns_dealt > 1) > (is_even & divides(inside * count, own))
+        is_aligned = is_even & (divides(inside, own) | divides(own, inside))
+        is_astride = is_aligned ^ True
+        most = smaller(count, pieces(own - is_astride, inside) + is_astride)
+        whole, has_ways = pieces(count, way), way > 1
         turns = whole + is_shared * (smaller(count, larger(1, own / inside)) - whole)
-        most = whole + is_shared * (most - whole)
-        is_in_step = count % most == 0
-        abreast = 1 + (count / most - 1) * is_in_step * (is_aligned | (way > 1))
-        levels.insert(0, Level(loop, turns, most, is_shared | (way > 1), abreast))
-        inside = inside * (1 + (count - 1) * dealt)
-    return levels, cores * math.prod(ways)
+        most = either(is_shared, most, whole)
+        abreast = _one_unless(count / most, divides(most, count) & (is_aligned | has_ways))
+        levels.insert(0, Level(loop, turns, most, is_shared | has_ways, abreast))
+        inside = inside * turns_dealt
+    return levels, cores * product(ways)
 
 
 def without(levels: Sequence[Level], loops: Collection[int]) -> list[Level]:
     """As a step sees them that runs on a single turn of `loops`."""
-    return [_once_unless(level, 1 - among(level.loop, loops)) for level in levels]
+    return [_once_unless(level, among(level.loop, loops) ^ True) for level in levels]
 
 
-def visits(loops: Collection[int], levels: Sequence[Level], buffers: Any) -> list[Level]:
-    """The turns on which an operand that varies along `loops` needs a tile that it does not hold.
+class Reuse:
+    """When an operand that varies along `loops` needs a tile that it does not hold.
 
     A loop that it ignores repeats the tiles inside it, unless they all stay in its buffers.
     """
-    found, inside = list[Level](), 1
-    for level in reversed(levels):
-        varies = among(level.loop, loops)
-        found.insert(0, _once_unless(level, varies | is_evicted(inside, buffers)))
-        inside = inside * (1 + (level.most - 1) * varies)
-    return found
 
+    def __init__(self, loops: Collection[int], levels: Sequence[Level]) -> None:
+        self._levels: list[
+            tuple[Level, Any, Any]
+        ] = []  # with whether it varies, and its tiles inside
+        inside = 1
+        for level in reversed(levels):
+            varies = among(level.loop, loops)
+            self._levels.insert(0, (level, varies, inside))
+            inside = inside * _one_unless(level.most, varies)
 
-def tiles_to_hold(loops: Collection[int], levels: Sequence[Level]) -> Any:
-    """The buffers with which such an operand never needs a tile twice."""
-    held = inside = 1
-    for level in reversed(levels):
-        varies = among(level.loop, loops)
-        held = larger(held, inside * (1 - varies) * (level.most > 1))
-        inside = inside * (1 + (level.most - 1) * varies)
-    return held
+    def visits(self, buffers: Any) -> list[Level]:
+        """The turns on which it does."""
+        return [_once_unless(level, repeats) for level, repeats in self._repeated(buffers)]
+
+    def loads(self, buffers: Any) -> Any:
+        """How many of those there are."""
+        return product([_one_unless(one.count, again) for one, again in self._repeated(buffers)])
+
+    def tiles_to_hold(self) -> Any:
+        """The buffers with which it never needs a tile twice."""
+        return larger(
+            1, *(inside * ((one.most > 1) > varies) for one, varies, inside in self._levels)
+        )
+
+    def _repeated(self, buffers: Any) -> Iterator[tuple[Level, Any]]:
+        for level, varies, inside in self._levels:
+            yield level, varies | is_evicted(inside, buffers)
 
 
 def turns_of(levels: Sequence[Level]) -> Any:
     """Of the innermost."""
-    return math.prod(level.count for level in levels)
+    return product([level.count for level in levels])
 
 
 def is_evicted(tiles: Any, buffers: Any) -> Any:
@@ -109,4 +123,11 @@ def is_evicted(tiles: Any, buffers: Any) -> Any:
 
 
 def _once_unless(level: Level, repeats: Any) -> Level:
-    return Level(level.loop, 1 + (level.count - 1) * repeats, 1 + (level.most - 1) * repeats)
+    count = _one_unless(level.count, repeats)
+    most = count if level.most is level.count else _one_unless(level.most, repeats)
+    return Level(level.loop, count, most)
+
+
+def _one_unless(count: Any, is_kept: Any) -> Any:
+    count = count * is_kept
+    return np.maximum(count, 1) if type(count) is np.ndarray else max(count, 1)

@@ -9,7 +9,7 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
-from tilespad.accel.cost.arithmetic import pieces, smaller
+from tilespad.accel.cost.arithmetic import padded, pieces, product, smaller
 from tilespad.accel.cost.vector import spilled_values
 from tilespad.accel.isa.commands import Buffer, VectorKernel, View, round_up
 from tilespad.accel.isa.dtypes import Shape, bytes_for
@@ -53,6 +53,10 @@ class Tiler:
         self.padded_rows: dict[str, tuple[int, int]] = {}
         self.rooms: Sequence[Room] = whole_rooms(hardware)
         self.in_place: frozenset[int] = frozenset()  # operands that need no buffers
+
+    def on(self, hardware: Hardware) -> "Tiler":
+        """One of its kind for its pattern and schedule, on other hardware."""
+        return type(self)(self.pattern, hardware, self.schedule)
 
     def under(self, plan: str, buffers: int) -> Self:
         """The same tiler with another plan's rule for buffers, and another count of them."""
@@ -218,7 +222,7 @@ class Tiler:
         if operand.single or self.schedule.plan == "ops":
             return 1 if operand.single else buffers
         loops = range(len(self.loops)) if operand.reloaded else operand.turns_with(self.loops)
-        return smaller(buffers, math.prod(pieces(self.loops[n], tile[n]) for n in loops))
+        return smaller(buffers, product([pieces(self.loops[n], tile[n]) for n in loops]))
 
     def buffer_sizes(
         self, tile: Sequence[int], buffers: int, copies: Shape = ()
@@ -232,7 +236,7 @@ class Tiler:
 
     def buffer_bytes(self, operand: Operand, tile: Sequence[Any]) -> Any:
         """The size of each of the operand's buffers."""
-        elements = round_up(operand.most_elements(tile), self.alignment)
+        elements = padded(operand.most_elements(tile), self.alignment)
         return bytes_for(elements, operand.access.tensor.dtype)
 
     def fits(self, tile: Sequence[int], buffers: int, copies: Shape = ()) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Body, Loop, Plan, Step, steps_in
-from tilespad.tiling.reuse import PASSES, Level, visits, without
+from tilespad.tiling.reuse import PASSES, Level, Reuse, without
 
 
 class Tree(NamedTuple):
@@ -23,19 +23,21 @@ class Uses:
     """`copies_of` gives the buffers of the operand at a position, once its levels are known."""
 
     def __init__(
-        self, tree: Tree, levels: list[Level], copies_of: Callable[[int, list[Level]], Any]
+        self, tree: Tree, levels: list[Level], copies_of: Callable[[int, Reuse], Any]
     ) -> None:
         self.steps: list[tuple[Step, list[Level]]] = []
         self.levels: dict[int, list[Level]] = {}
+        self.reuses: dict[int, Reuse] = {}
         self.copies: dict[int, Any] = {}
-        self._tree, self._copies_of = tree, copies_of
+        self._tree = tree
         once = without(levels, tree.reduced)
         self._add(
             [
                 (step, levels if isinstance(node, Loop) else once)
                 for node in tree.body
                 for step, _ in steps_in((node,), tree.loops)
-            ]
+            ],
+            copies_of,
         )
 
     @classmethod
@@ -44,7 +46,9 @@ class Uses:
         tree = Tree(plan.loops, plan.reduced, plan.operands, plan.body, plan.feeds)
         return cls(tree, levels, lambda position, _: len(plan.buffers[position]))
 
-    def _add(self, steps: Sequence[tuple[Step, list[Level]]]) -> None:
+    def _add(
+        self, steps: Sequence[tuple[Step, list[Level]]], copies_of: Callable[[int, Reuse], Any]
+    ) -> None:
         tree, found = self._tree, dict[int, list[list[Level]]]()
         self.steps += steps
         for step, levels in steps:
@@ -56,10 +60,11 @@ class Uses:
             if passes > 1 and (operand.role == "input" or position in tree.feeds):
                 levels = _with_passes(levels, passes, tree)
             self.levels[position] = levels
-            self.copies[position] = copies = self._copies_of(position, levels)
+            self.reuses[position] = reuse = Reuse(operand.turns_with(tree.loops), levels)
+            self.copies[position] = copies = copies_of(position, reuse)
             if position in tree.feeds:
-                misses = visits(operand.turns_with(tree.loops), levels, copies)
-                self._add([(step, misses) for step in tree.feeds[position]])
+                misses = reuse.visits(copies)
+                self._add([(step, misses) for step in tree.feeds[position]], copies_of)
 
 
 def _with_passes(levels: list[Level], passes: int, tree: Tree) -> list[Level]:

@@ -73,7 +73,7 @@ def dma_cost(
     if memory.geometry and stride_bytes is not None:
         cycles, size_bytes = run_prices(hardware, run_bytes, stride_bytes, writing)
         moving, dram_bytes = larger(moving, runs * cycles), runs * size_bytes
-    moving = larger(moving, dram_bytes / hardware.dram_bytes_per_cycle // 1)
+    moving = larger(moving, -pieces(-dram_bytes / hardware.dram_bytes_per_cycle, 1))
     channel = larger(moving, limited, (bursts * wait + beats) / dma.outstanding_bursts)
 
     def streaming(beats: Any, bursts: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tilespad.accel.cost.arithmetic import larger, pieces
+from tilespad.accel.cost.arithmetic import larger, pieces, product
 from tilespad.accel.cost.vector import KernelCost
 from tilespad.accel.isa.commands import MatrixKernel, MatrixLoops
 from tilespad.accel.isa.dtypes import BYTES, FLOATS, accumulator_type, bytes_for
@@ -60,7 +60,7 @@ def _multipliers_for(matrix: Matrix, dtype: str) -> str:
 
 def matrix_cycles(matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dtype: str) -> Any:
     """Cycles for a tile of `extents`, which may be arrays of candidates."""
-    batch, m, n, depth, taps = (math.prod(extents[loop] for loop in group) for group in loops)
+    batch, m, n, depth, taps = (product([extents[loop] for loop in group]) for group in loops)
     if matrix.least_row_elements > 1:
         *others, row = [extents[loop] for loop in loops.m] or [1]
         m = math.prod(others) * larger(row, matrix.least_row_elements)

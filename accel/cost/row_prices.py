@@ -7,6 +7,7 @@ import numpy as np
 
 from tilespad.accel.cost.rows import Walk
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.narrowing import narrowed
 
 _LONG_BYTES = 2**15  # a longer run is priced as a stream
 _SAMPLE_BYTES, _SAMPLE_RUNS = 2**17, 64
@@ -25,7 +26,8 @@ def run_prices(
     sizes = np.where(is_stream, _SAMPLE_BYTES, run_bytes // step * step).astype(np.int64)
     keys = sizes * _STRIDES + np.where(is_stream, 0, stride_bytes % _STRIDES).astype(np.int64)
     known, inverse = np.unique(keys, return_inverse=True)
-    table = np.array([_price(hardware, *divmod(key, _STRIDES), writing) for key in known.tolist()])
+    path = narrowed(hardware, "clock_mhz", "dma", "memory")
+    table = np.array([_price(path, *divmod(key, _STRIDES), writing) for key in known.tolist()])
     # Below a burst, a few more bytes cost nothing.
     geometry = hardware.memory.geometry
     assert geometry

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tilespad.accel.cost.arithmetic import larger, pieces
+from tilespad.accel.cost.arithmetic import larger, pieces, product
 from tilespad.accel.isa.commands import VectorKernel, View
 from tilespad.accel.isa.dtypes import BYTES, FLOATS
 from tilespad.accel.isa.primitives import (
@@ -47,11 +47,16 @@ class _Pass(NamedTuple):
 
 
 def vector_cost(
-    kernel: VectorKernel, hardware: Hardware, sizes: Sequence[Any] | None = None
+    kernel: VectorKernel,
+    hardware: Hardware,
+    sizes: Sequence[Any] | None = None,
+    *,
+    counts_events: bool = True,
 ) -> KernelCost:
     """Each pass takes its issue slots, or its scratchpad traffic if slower, plus its depth.
 
-    `sizes` replaces the kernel's padded shape, and may hold arrays of candidates.
+    `sizes` replaces the kernel's padded shape, and may hold arrays of candidates. Unless it
+    `counts_events`, only the cycles are filled in.
     """
     lanes, sublanes = hardware.vector.lanes, hardware.vector.sublanes
     padded = list(kernel.shape if sizes is None else sizes)
@@ -61,8 +66,12 @@ def vector_cost(
     row = math.prod(padded[loop] for loop in kernel.reduced) if across_lanes else 1
     tree_steps = sum(row > 2**step for step in range((lanes // sublanes - 1).bit_length()))
 
+    products: dict[Loops, Any] = {}
+
     def elements(loops: Loops) -> Any:
-        return math.prod([padded[loop] for loop in loops])
+        if loops not in products:
+            products[loops] = product([padded[loop] for loop in loops])
+        return products[loops]
 
     def vectors(loops: Loops) -> Any:
         if across_lanes and kernel.lane_loop in loops:  # two rows never share a sublane
@@ -80,18 +89,22 @@ def vector_cost(
     reduced = frozenset(kernel.reduced)
     for one in _passes(kernel.program, reads, gathered, writes, reduced, hardware.vector):
         issue = sum(count * vectors(loops) for loops, count in one.issue_cycles.items())
-        trees = sum(n * pieces(elements(on), sublanes) for on, n in one.tree_cycles.items())
-        issue = issue + tree_steps * trees
+        if across_lanes:
+            trees = sum(n * pieces(elements(on), sublanes) for on, n in one.tree_cycles.items())
+            issue = issue + tree_steps * trees
         if across_lanes and hardware.vector.reduce_cycles:
             reducing = sum(count * vectors(loops) for loops, count in one.reductions.items())
             issue = issue + (row > 1) * reducing * hardware.vector.reduce_cycles
-        moved = 0
-        for (loops, operand), count in one.access_bytes.items():
-            moved = moved + count * elements(loops)
-            by_operand[operand] = by_operand[operand] + count * elements(loops)
+        moved = sum(
+            count * elements(loops) for (loops, _), count in one.access_bytes.items() if count
+        )
         stall = larger(0, pieces(moved, hardware.scratchpad.bytes_per_cycle) - issue)
-        cycles = cycles + issue + stall + one.depth_cycles + tree_steps * one.tree_depth_cycles
+        cycles = cycles + issue + stall + (one.depth_cycles + tree_steps * one.tree_depth_cycles)
+        if not counts_events:
+            continue
         stall_cycles = stall_cycles + stall
+        for (loops, operand), count in one.access_bytes.items():
+            by_operand[operand] = by_operand[operand] + count * elements(loops)
         for (loops, cost_class, dtype), count in one.operations.items():
             key = cost_class, dtype
             operations[key] = operations.get(key, 0) + count * elements(loops)

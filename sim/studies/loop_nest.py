@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.plan import Loop, Plan, Step, steps_in
-from tilespad.tiling.reuse import turns_of, visits
+from tilespad.tiling.reuse import Reuse
 from tilespad.tiling.uses import Uses
 
 
@@ -105,7 +105,7 @@ class _Writer:
         operand = plan.operands[position]
         loops = operand.turns_with(plan.loops)
         turns, tiles = (
-            turns_of(visits(loops, levels, buffers))
+            Reuse(loops, levels).loads(buffers)
             for buffers in (operand.remembered(len(plan.buffers[position])), float("inf"))
         )
         halos = " with halos" * bool(operand.has_halos(plan.loops, plan.choice.tile))

@@ -18,6 +18,7 @@ from tilespad.tiling.launch import stages_of
 from tilespad.tiling.menu import Menu
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.prices import Prices, Source
+from tilespad.tiling.tile_table import TileTable
 from tilespad.tiling.tilers import tiler_for
 from tilespad.tiling.traffic import traffic_on_cores
 
@@ -53,7 +54,8 @@ def test_the_mapper_counts_the_transfers_that_the_cores_issue(workload, cores, d
     menu = Menu(tiler)
     lists = [tile], menu.nests, menu.holds, menu.bufferings, menu.sharings
     rows = Rows(*(np.array([data.draw(st.integers(0, len(some) - 1))]) for some in lists))
-    demands = Demands(tiler, menu, Grid.of_tiles(tiler, [tile]), rows)
+    table = TileTable(tiler, Grid.of_tiles(tiler, [tile]))
+    demands = Demands(table, menu, rows, is_cut=table.is_cut.item())
     assume(demands.is_legal.item() and demands.cores.item() != 3)
     plan = tiler.plan(demands.choice(0))
     stages = stages_of([plan], opened.schedule, [range(cores)])

@@ -1,5 +1,6 @@
 """How far the mapper goes. With few ops to share the estimates' errors out over, it tries more."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,11 +10,28 @@ from tilespad.sim.graph.groups import Group
 _FEW_OPS = 6
 
 
+class Scope(NamedTuple):
+    """Of the search for a shortlist."""
+
+    tiles: int  # in the coarse grid, on which most mappings are priced
+    fine_tiles: int  # in the grid for the usual mappings alone
+    rounds: int  # of moves to neighbouring tiles
+    kept: int  # of each kind: with buffers of about one size, one buffering, and one core or more
+    hopeless: float  # times the cost of a mapping that is no larger
+    worst: float = math.inf  # times the cost of the best of any size
+    most_cuts: float = math.inf  # times as many tiles as with the largest that fit
+    tries_one_core: bool = True  # if not, fewer cores get the tiles that suit them all
+
+    def coarse(self) -> "Scope":
+        """For an op that is not worth more."""
+        return self._replace(fine_tiles=0, rounds=0)
+
+
 class Effort(NamedTuple):
     """For one op."""
 
-    tiles: int  # in the first, coarse grid
-    least_bytes: int  # of its tensors, for it to get more than that grid
+    scope: Scope
+    least_bytes: int  # of its tensors, for it to get more than the coarse grid
     simulations: int
     steps: int  # of all simulations together
     worth: float  # an estimate is simulated if it is below this much of the best so far
@@ -25,9 +43,18 @@ class Effort(NamedTuple):
         return self.refinements > 0
 
 
-QUICK = Effort(500, 2**16, simulations=12, steps=6000, worth=0.985, refinements=0)
-CAREFUL = Effort(800, 2**15, simulations=12, steps=6000, worth=1.08, refinements=1)
-THOROUGH = Effort(1500, 2**14, simulations=40, steps=12_000, worth=1.2, refinements=2)
+_NARROW = Scope(
+    1000, 16_000, 1, kept=1, hopeless=1.1, worst=1.6, most_cuts=64, tries_one_core=False
+)
+_WIDE, _WIDEST = (Scope(tiles, 16 * tiles, 2, kept=4, hopeless=1.5) for tiles in (800, 1500))
+QUICK = Effort(_NARROW, 2**16, simulations=12, steps=6000, worth=0.985, refinements=0)
+CAREFUL = Effort(_WIDE, 2**15, simulations=12, steps=6000, worth=1.08, refinements=1)
+THOROUGH = Effort(_WIDEST, 2**14, simulations=40, steps=12_000, worth=1.2, refinements=2)
+
+
+def for_pins(effort: Effort) -> Scope:
+    """A pin may ask for what a narrow search leaves out."""
+    return effort.scope if effort.is_careful else _WIDE._replace(tiles=500, fine_tiles=8000)
 
 
 def effort_for(groups: Sequence[Group]) -> Effort:

@@ -13,7 +13,8 @@ from tilespad.accel.counters.energy import dram_pj_per_byte
 from tilespad.accel.isa.stages import Homes
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import pools_of
-from tilespad.sim.plan.mapping.effort import THOROUGH, Effort
+from tilespad.sim.plan.mapping.effort import THOROUGH, Effort, for_pins
+from tilespad.sim.plan.mapping.scouting import scouted
 from tilespad.sim.plan.mapping.shortlist import Shortlister, candidates, is_tile_open
 from tilespad.sim.plan.mapping.sieve import Sieve
 from tilespad.sim.plan.mapping.trials import TIE, Priced, Simulated, Trials, plan_of
@@ -64,24 +65,29 @@ class Mapper:
         is_fixed = is_exact and bool(
             tiler.pattern.kind in ("contraction", "attention") or tiler.pattern.parts
         )
-        self._can_refine = is_tile_open(tiler) and not is_exact
-        coarse, fine, self._fixed = candidates(tiler, self._menu, effort.tiles)
         size_bytes = sum(operand.access.tensor.size_bytes for operand in tiler.streamed)
         is_small = size_bytes < effort.least_bytes and not self._menu.pins
-        self._can_refine &= (effort == THOROUGH or not is_small) and math.prod(coarse.shape) > 1
-        if is_small or (tiler.derived and not effort.is_careful and not self._menu.pins):
-            fine = None
+        self._can_refine = is_tile_open(tiler) and not is_exact
+        self._can_refine &= effort == THOROUGH or not is_small
+        is_bound = is_exact or any(layer.schedule.mapping for layer in tiler.layers)
+        scope = for_pins(effort) if is_bound else effort.scope
+        self._scope = scope.coarse() if is_small else scope
         # Without a shared SRAM, several cores give no tensor of a chain a home that its mapper sees.
         has_homes = not tiler.derived or pools_of(tiler.hardware, tiler.hardware.cores)
-        shortlister = self._shortlister(on_chip=bool(has_homes) and not is_fixed)
-        self._families = shortlister.of(coarse, fine, None if is_small else self._fixed)
+        on_chip = bool(has_homes) and not is_fixed
+        shortlister = self._shortlister(on_chip=on_chip)
+        if effort.is_careful or is_bound:
+            self._families = shortlister.priced(shortlister.picks())
+        else:
+            picks = scouted(tiler, self._early_weights(), self._scope, on_chip=on_chip)
+            self._families = shortlister.priced(picks)
         if is_fixed or self._menu.pins:
             in_dram = (Source(),) * len(tiler.streamed)
             best = self.price(Setting(in_dram, tuple(tiler.rooms), tiler.hardware.cores, 0))
             if best is None:
                 raise Sieve(tiler, self._menu).too_large(self._families[0].demands)
             if is_fixed:
-                self._families = self._shortlister().of(Grid.of_tiles(tiler, [best.choice.tile]))
+                self._families = self._among(Grid.of_tiles(tiler, [best.choice.tile]))
 
     def in_place(self, sources: Sequence[Source]) -> frozenset[int]:
         """The operands that kernels use where they lie."""
@@ -117,16 +123,26 @@ class Mapper:
             if centre == (centre := best.choice.tile):
                 break
             around = Grid.of_tiles(self._tiler, [centre])
-            near = neighbours(self._tiler, around, self._fixed, in_pairs=True)[0]
-            shortlister = self._shortlister(on_chip=any(memory for memory, _ in setting.sources))
-            families = self._families + shortlister.of(near)
+            fixed = candidates(self._tiler, self._menu)[1]
+            near = neighbours(self._tiler, around, fixed, in_pairs=True)[0]
+            if near.shape == (1,):
+                break
+            on_chip = any(memory for memory, _ in setting.sources)
+            families = self._families + self._among(near, on_chip=on_chip)
             run(self._ranked(setting, families), effort.simulations // 3, effort.worth)
         cheapest = next(self._ranked(setting, families))
         return trials.winner(next(self._ranked(setting, families, TIE * cheapest.cost)))
 
-    def _shortlister(self, *, on_chip: bool = True) -> Shortlister:
-        weights = self._weights(Setting((), (), 0, _EARLY_DRAM_WEIGHT, is_first=True))
-        return Shortlister(self._tiler, self._menu, weights, on_chip=on_chip)
+    def _among(self, grid: Grid, *, on_chip: bool = True) -> list[Prices]:
+        shortlister = self._shortlister(on_chip=on_chip)
+        return shortlister.priced(shortlister.picks_among([grid]))
+
+    def _shortlister(self, *, on_chip: bool) -> Shortlister:
+        weights = self._early_weights()
+        return Shortlister(self._tiler, self._menu, weights, self._scope, on_chip=on_chip)
+
+    def _early_weights(self) -> Weights:
+        return self._weights(Setting((), (), 0, _EARLY_DRAM_WEIGHT, is_first=True))
 
     def _weights(self, setting: Setting) -> Weights:
         is_exposed = setting.is_first or self._tiler.schedule.staging == "copy"

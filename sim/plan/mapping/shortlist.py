@@ -1,14 +1,16 @@
 """The mappings of one tiler that are worth pricing again for each setting."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilespad._support.errors import TilespadError
 from tilespad.accel.isa.dtypes import Array, Shape
 from tilespad.accel.spec.memories import own_memories, shared_memories
+from tilespad.sim.plan.mapping.effort import Scope
 from tilespad.sim.plan.mapping.sieve import Sieve
 from tilespad.tiling.candidates import candidate_tiles, neighbours
 from tilespad.tiling.demands import Demands, Rows
@@ -17,43 +19,40 @@ from tilespad.tiling.launch import is_copied
 from tilespad.tiling.menu import Menu
 from tilespad.tiling.prices import Prices, Source, Weights
 from tilespad.tiling.request import check_roles, scheduled
+from tilespad.tiling.tile_table import TileTable
 from tilespad.tiling.tiler import Tiler
 
-# Of each kind: with buffers of about one size, with one buffering, on one core or on several.
-_KEPT_PER_KIND = 4
 _REFINED_SIZES = 7  # the largest ones, each half a doubling of bytes
 _FEW_TILES = 24
-_FINER = 16  # times as many tiles
-_ROUNDS = 2  # of moves to neighbouring tiles
 # How many mappings are tried on a tile: only the usual, all but the like of others, or all.
 _PLAIN, _COARSE, _EVERYTHING = range(3)
-_HOPELESS = 1.5  # times the cost of a mapping that is no larger
+_CUTS_PER_CORE = 2  # a core gains from some tiles to overlap, however large they could be
 
 
-def candidates(tiler: Tiler, menu: Menu, most: int) -> tuple[Grid, Grid | None, Mapping[int, int]]:
-    """A coarse and a fine grid of the tiles that `schedule.tile` and pins allow, and what those fix."""
+class Picks(NamedTuple):
+    """Tiles, each in one of a menu's nests."""
+
+    extents: Array  # by loop and pick
+    nests: Array
+
+
+def candidates(tiler: Tiler, menu: Menu) -> tuple[Callable[[int], Grid], Mapping[int, int]]:
+    """Grids of up to so many of the tiles that `schedule.tile` and pins allow; and what those fix."""
     schedule, fewest_buffers = tiler.schedule, menu.bufferings[0].buffers
     check_roles(tiler)
     if is_tile_open(tiler):
         is_reordered = bool(menu.pins or tiler.pattern.parts or tiler.derived)
-        fits = tiler.fits(tiler.smallest(), fewest_buffers)
-        if is_reordered or (fits and schedule.fuse is not False):
-            return (
-                candidate_tiles(tiler, menu.fixed, most),
-                candidate_tiles(tiler, menu.fixed, _FINER * most),
-                menu.fixed,
-            )
+        if is_reordered or (
+            schedule.fuse is not False and tiler.fits(tiler.smallest(), fewest_buffers)
+        ):
+            return partial(candidate_tiles, tiler, menu.fixed), menu.fixed
     tile = _tile_by_op(tiler, fewest_buffers)
     alone = Grid.of_tiles(tiler, [tuple(menu.fixed.get(n, size) for n, size in enumerate(tile))])
     if not is_tile_open(tiler):
-        return alone, None, dict(enumerate(alone.tile(0)))
+        return lambda _: alone, dict(enumerate(alone.tile(0)))
     # Unfused sums are cut as under "ops", so that their values are the same.
     fixed = {loop: tile[loop] for loop in tiler.reduced}
-    return (
-        candidate_tiles(tiler, fixed, most).joined(alone),
-        candidate_tiles(tiler, fixed, _FINER * most).joined(alone),
-        fixed,
-    )
+    return lambda most: candidate_tiles(tiler, fixed, most).joined(alone), fixed
 
 
 def is_tile_open(tiler: Tiler) -> bool:
@@ -72,96 +71,134 @@ def _tile_by_op(tiler: Tiler, fewest_buffers: int) -> Shape:
 
 
 class Shortlister:
-    """It prices the usual mappings on a fine grid of tiles, and all on a coarse one, from whose
-    best it then moves to their neighbours.
+    """It prices the usual mappings on a fine grid of tiles and most on a coarse one, and moves from
+    the best to their neighbours.
 
-    With `on_chip`, it also finds those that are good only once the operands have homes.
+    With `on_chip`, it also finds those that are good only once the operands have homes. It ranks
+    those in the DRAM under each of the `slowdowns` of that memory.
     """
 
-    def __init__(self, tiler: Tiler, menu: Menu, weights: Weights, *, on_chip: bool) -> None:
-        self._tiler, self._menu, self._weights = tiler, menu, weights
-        self._sieve = Sieve(tiler, menu)
+    def __init__(
+        self,
+        tiler: Tiler,
+        menu: Menu,
+        weights: Weights,
+        scope: Scope,
+        *,
+        on_chip: bool,
+        slowdowns: Sequence[float] = (1,),
+    ) -> None:
+        self._tiler, self._menu, self._weights, self._scope = tiler, menu, weights, scope
+        self._sieve, self._slowdowns = Sieve(tiler, menu), slowdowns
         nearest = (shared_memories(tiler.hardware) or own_memories(tiler.hardware))[0]
         self._places = [Source(), *[Source(nearest, 1)] * on_chip]
 
-    def of(
-        self, coarse: Grid, fine: Grid | None = None, fixed: Mapping[int, int] | None = None
-    ) -> list[Prices]:
-        """Those that leave the reduced loops whole, and the others. Raises if there is none.
+    def picks(self) -> Picks:
+        """Among all the tiles that are allowed. Raises if none will do."""
+        (grid_of, fixed), scope = candidates(self._tiler, self._menu), self._scope
+        if not is_tile_open(self._tiler):
+            return self.picks_among([grid_of(scope.tiles)])
+        grids = [grid_of(tiles) for tiles in (scope.tiles, scope.fine_tiles) if tiles]
+        return self.picks_among(grids, fixed)
 
-        Only if told which loops are `fixed` does it move along the others.
-        """
-        grids, found = [(g, self._sieve.tiles(g)) for g in filter(None, (coarse, fine))], []
+    def picks_among(self, grids: Sequence[Grid], fixed: Mapping[int, int] | None = None) -> Picks:
+        """A coarse grid, and perhaps a fine one. Told the `fixed` loops, it moves along others."""
+        coarse, *fine = self._worth_pricing(grids)
+        grid, numbers = reduce(Grid.joined, fine, coarse).distinct()
+        table, breadths = TileTable(self._tiler, grid), np.full(grid.shape, _PLAIN)
+        breadths[numbers[: coarse.shape[0]]] = _COARSE
+        kept, families = list[Picks](), []
         for is_cut in (False, True):
-            some = [(g, allowed & (g.is_cut == is_cut)) for g, allowed in grids]
-            starts = [(g.subset(mask), g is fine) for g, mask in some if mask.any()]
-            if starts and (demands := self._family(starts, fixed)):
-                found.append(demands)
-        if not found:
-            raise self._sieve.failure()
-        return list(map(Prices, self._sieve.most_split(found)))
-
-    def _family(
-        self, starts: list[tuple[Grid, bool]], fixed: Mapping[int, int] | None
-    ) -> Demands | None:
-        if starts[-1][0].shape[0] <= _FEW_TILES:
-            demands = self._expanded(starts[-1][0], None, _EVERYTHING)
-            return demands if len(demands.ones) else None
-        kept = []
-        for grid, is_fine in starts:
-            demands = self._expanded(grid, None, _PLAIN if is_fine else _COARSE)
-            for rounds_left in range(0 if fixed is None else _ROUNDS, -1, -1):
-                if not len(demands.ones):
-                    break
-                ranks, sizes = self._ranks(demands)
-                kept.append((demands.grid, demands.rows.picked(ranks < _KEPT_PER_KIND)))
-                if is_fine or not rounds_left:
-                    break
-                is_large = sizes > sizes[ranks == 0].max() - _REFINED_SIZES
-                demands = self._near(demands.picked((ranks == 0) & is_large), fixed or {})
+            tiles = np.flatnonzero(table.is_cut == is_cut)
+            rows = Rows.of(tiles, 0 * tiles).crossed("nest", range(len(self._menu.nests)))
+            if len(tiles) > _FEW_TILES:
+                if not breadths[tiles].any():
+                    breadths[tiles] = _COARSE
+                families.append(self._expanded(table, rows, breadths, is_cut=is_cut))
+            elif len(tiles):
+                kept.append(_picks_of(table, rows))
+        for rounds_left in range(0 if fixed is None else self._scope.rounds, -1, -1):
+            if not (families := [demands for demands in families if len(demands.ones)]):
+                break
+            ranks, sizes = self._ranks(families)
+            kept += [
+                _picks_of(demands.table, demands.rows.picked(some < self._scope.kept))
+                for demands, some in zip(families, ranks, strict=True)
+            ]
+            families = [
+                self._near(demands, (rank == 0) & (size > most - _REFINED_SIZES), fixed or {})
+                for demands, rank, size in zip(families, ranks, sizes, strict=True)
+                if rounds_left and (most := size.max(initial=-1, where=rank == 0)) >= 0
+            ]
         if not kept:
-            return None
-        grid, rows = _joined(kept)
-        tiles, nests = np.unique([rows.tile, rows.nest], axis=1)
-        return self._expanded(
-            grid, Rows(tiles, nests, *np.zeros((3, len(tiles)), int)), _EVERYTHING
-        )
+            raise self._sieve.failure()
+        return Picks(*(np.concatenate(parts, axis=-1) for parts in zip(*kept, strict=True)))
 
-    def _expanded(self, grid: Grid, rows: Rows | None, breadth: int) -> Demands:
-        """Tiles in their nests, or in all, with the sharings, holds and bufferings that could do."""
-        menu, sieve, count = self._menu, self._sieve, grid.shape[0]
-        if rows is None:
-            rows = Rows(np.arange(count), *np.zeros((4, count), int))
-            rows = rows.crossed("nest", range(len(menu.nests)))
-        rows = rows.crossed("sharing", range(len(menu.sharings)))
-        running = sieve.running(grid, rows.picked(self._suits(breadth)[rows.nest, rows.sharing]))
-        is_tried = np.ones((len(menu.holds), len(menu.bufferings)), bool)
-        if breadth < _EVERYTHING:
-            is_tried[:, 3:] = False
-        if breadth == _PLAIN:
-            is_tried[1:] = is_tried[0, : min(2, len(menu.bufferings) - 1)] = False
+    def priced(self, picks: Picks) -> list[Prices]:
+        """All mappings of those that leave the reduced loops whole, and of the others."""
+        grid, tiles = Grid(self._tiler, list(picks.extents)).distinct()
+        table, count, families = TileTable(self._tiler, grid), len(self._menu.nests), []
+        every = Rows.of(*np.divmod(np.unique(tiles * count + picks.nests), count))
+        for is_cut in (False, True):
+            if len((rows := every.picked(table.is_cut[every.tile] == is_cut)).tile):
+                families.append(self._expanded(table, rows, _EVERYTHING, is_cut=is_cut))
+        if not (families := [demands for demands in families if len(demands.ones)]):
+            raise self._sieve.failure()
+        return list(map(Prices, self._sieve.most_split(families)))
+
+    def _worth_pricing(self, grids: Sequence[Grid]) -> list[Grid]:
+        """The tiles that could do, in a row, without those that are needlessly small."""
+        tiler, masks = self._tiler, list(map(self._sieve.tiles, grids))
+        cuts = [grid.for_each(grid.product(grid.counts, range(len(grid.own)))) for grid in grids]
+        fewest = min(n.min(initial=np.inf, where=m) for n, m in zip(cuts, masks, strict=True))
+        # The sieve counts on one buffer each, and traffic grows faster than a tile shrinks.
+        fewest *= self._menu.bufferings[0].buffers ** 2
+        most = self._scope.most_cuts * max(fewest, _CUTS_PER_CORE * tiler.hardware.cores)
+        smallest = cuts[0].max(initial=0, where=masks[0])  # in case no other fits after all
+        return [
+            grid.subset(mask & ((count <= most) | (count == smallest)))
+            for grid, mask, count in zip(grids, masks, cuts, strict=True)
+        ]
+
+    def _expanded(self, table: TileTable, rows: Rows, breadths: Any, *, is_cut: bool) -> Demands:
+        """With the sharings, holds and bufferings that could do, at each tile's breadth."""
+        menu, sieve, breadths = self._menu, self._sieve, np.full(len(table.is_cut), breadths)
+        suits = np.array([self._suits(breadth) for breadth in range(_EVERYTHING + 1)])
+        chosen, sharing = np.nonzero(suits[breadths[rows.tile], rows.nest])
+        running = sieve.running(table, rows.picked(chosen)._replace(sharing=sharing), is_cut=is_cut)
+        is_tried = np.ones((len(suits), 1, len(menu.holds), len(menu.bufferings)), bool)
+        is_tried[:_EVERYTHING, ..., 3:] = is_tried[_PLAIN, :, 1:] = False
+        is_tried[_PLAIN, ..., : min(2, len(menu.bufferings) - 1)] = False
+        is_tried = is_tried & self._could_gain[:, :, None]
         chosen, holds, buffering = np.nonzero(
-            self._could_gain[running.rows.nest, :, None] & is_tried
+            is_tried[breadths[running.rows.tile], running.rows.nest]
         )
         every = running.picked(chosen, holds=holds, buffering=buffering)
         return every.picked(sieve.fitting(every))
 
-    def _near(self, best: Demands, fixed: Mapping[int, int]) -> Demands:
-        """The same mappings on neighbouring tiles."""
-        near, origins = neighbours(self._tiler, best.grid.subset(best.rows.tile), fixed)
-        allowed = self._sieve.tiles(near) & (near.is_cut == best.grid.is_cut.flat[0])
-        rows = best.rows.picked(origins[allowed])._replace(tile=np.arange(allowed.sum()))
-        running = self._sieve.running(near.subset(allowed), rows)
+    def _near(self, demands: Demands, chosen: Array, fixed: Mapping[int, int]) -> Demands:
+        """The chosen mappings on neighbouring tiles."""
+        rows, is_cut = demands.rows.picked(chosen), demands.is_cut
+        near, origins = neighbours(self._tiler, demands.table.grid.subset(rows.tile), fixed)
+        allowed = self._sieve.tiles(near) & (near.is_cut == is_cut)
+        grid, tiles = near.subset(allowed).distinct()
+        rows = rows.picked(origins[allowed])._replace(tile=tiles)
+        running = self._sieve.running(TileTable(self._tiler, grid), rows, is_cut=is_cut)
         return running.picked(self._sieve.fitting(running))
 
     def _suits(self, breadth: int) -> Array:
         """By nest and sharing. Loops are divided in ways only for sums that are carried, or pins."""
         tiler, menu = self._tiler, self._menu
         most = max(sharing.cores for sharing in menu.sharings)
+        has_one = self._scope.tries_one_core or breadth == _EVERYTHING
+        counts = {most, 1} if has_one else {most}
         in_blocks = [
-            not s.ways and (breadth == _EVERYTHING or s.cores in (1, most)) for s in menu.sharings
+            not s.ways and (breadth == _EVERYTHING or s.cores in counts) for s in menu.sharings
         ]
-        in_ways = [breadth > _PLAIN and (bool(s.ways) or s.cores == 1) for s in menu.sharings]
+        has_one = has_one or not any(sharing.ways for sharing in menu.sharings)
+        in_ways = [
+            breadth > _PLAIN and (bool(s.ways) or (s.cores == 1 and has_one)) for s in menu.sharings
+        ]
         is_plain = [set(nest[len(tiler.parallel) :]) == set(tiler.reduced) for nest in menu.nests]
         suits = [in_blocks if plain else in_ways for plain in is_plain]
         return np.asarray(np.array(suits) | bool(menu.pins))
@@ -183,29 +220,33 @@ class Shortlister:
             [[some <= set(reloaded(nest)) for some in menu.holds] for nest in menu.nests]
         )
 
-    def _ranks(self, demands: Demands) -> tuple[Array, Array]:
+    def _ranks(self, families: Sequence[Demands]) -> tuple[list[Array], list[Array]]:
         """Each row's best rank in its kind, with all operands in one of the places; and its size."""
-        prices, best = Prices(demands), np.inf * demands.ones
-        sizes = (2 * np.log2(demands.total_bytes())).astype(int)
-        kinds = (sizes * 4 + demands.rows.buffering) * 2 + (demands.cores > 1)
+        scope, ends = self._scope, np.cumsum([len(demands.ones) for demands in families])[:-1]
+        total_bytes, cores, bufferings = np.concatenate(
+            [(d.total_bytes(), d.cores, 2 * d.rows.buffering + d.is_cut) for d in families], axis=1
+        )
+        best, sizes = np.full(len(cores), np.inf), (2 * np.log2(total_bytes)).astype(int)
+        is_alone = (cores == 1) & (self._tiler.hardware.cores > 1) & scope.tries_one_core
+        kinds = ((sizes * 8 + bufferings) * 2 + is_alone).astype(np.int16)
+        for parts in zip(*(self._costs(Prices(demands)) for demands in families), strict=True):
+            costs, least = np.concatenate(parts), np.full(sizes.max() + 1, np.inf)
+            np.minimum.at(least, sizes, costs)
+            limits = scope.hopeless * np.minimum.accumulate(least)
+            limits = np.minimum(limits, scope.worst * least.min())
+            order = np.flatnonzero((costs <= limits[sizes]) | is_alone)
+            order = order[np.lexsort((costs[order], kinds[order]))]
+            ranks = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
+            best[order] = np.minimum(best[order], ranks)
+        return np.split(best, ends), np.split(sizes, ends)
+
+    def _costs(self, prices: Prices) -> Iterator[Array]:
         for place in self._places:
             sources = [Source() if is_copied(o) else place for o in self._tiler.streamed]
-            costs = prices.costs(prices.estimate(sources, frozenset()), self._weights)
-            order = np.lexsort((costs, kinds))
-            ranks = np.arange(len(order)) - np.searchsorted(kinds[order], kinds[order])
-            least = np.full(sizes.max() + 1, np.inf)
-            np.minimum.at(least, sizes, costs)
-            is_alone = (demands.cores == 1) & (self._tiler.hardware.cores > 1)
-            is_hopeless = (costs > _HOPELESS * np.minimum.accumulate(least)[sizes]) & ~is_alone
-            best[order] = np.minimum(best[order], np.where(is_hopeless[order], np.inf, ranks))
-        return best, sizes
+            found = prices.estimate(sources, frozenset())
+            for times in (1,) if place.memory else self._slowdowns:
+                yield prices.costs(found.slowed(times), self._weights)
 
 
-def _joined(parts: Iterable[tuple[Grid, Rows]]) -> tuple[Grid, Rows]:
-    """Rows of several grids, on one that has each of their tiles once."""
-    grids, rows = zip(*((grid.subset(some.tile), some) for grid, some in parts), strict=True)
-    every = reduce(Grid.joined, grids)
-    _, firsts, tiles = np.unique(every.extents, axis=1, return_index=True, return_inverse=True)
-    return every.subset(firsts), Rows(*map(np.concatenate, zip(*rows, strict=True)))._replace(
-        tile=tiles.reshape(-1)
-    )
+def _picks_of(table: TileTable, rows: Rows) -> Picks:
+    return Picks(np.array([extent[rows.tile] for extent in table.grid.own]), rows.nest)

@@ -16,7 +16,8 @@ from tilespad.tiling.grid import Grid
 from tilespad.tiling.menu import Menu
 from tilespad.tiling.pins import Pins
 from tilespad.tiling.request import fitted, needs_text
-from tilespad.tiling.reuse import among, tiles_to_hold
+from tilespad.tiling.reuse import among
+from tilespad.tiling.tile_table import TileTable
 from tilespad.tiling.tiler import Tiler
 
 # The test that the last mappings failed is the one to report.
@@ -75,10 +76,10 @@ class Sieve:
             may_fit = elements == elements.min(initial=np.inf, where=allowed)
         return np.asarray(allowed & may_fit)
 
-    def running(self, grid: Grid, rows: Rows) -> Demands:
+    def running(self, table: TileTable, rows: Rows, *, is_cut: bool) -> Demands:
         """By their loops alone, before buffers are thought of."""
         pins, split, tiler = self.menu.pins, self.menu.split, self.tiler
-        demands = Demands(tiler, self.menu, grid, rows)
+        demands = Demands(table, self.menu, rows, is_cut=is_cut)
         reason = (
             "the cores take jobs as they come free, so none can carry sums from one job to another; "
             'set schedule.dealing = "blocks"'
@@ -95,9 +96,8 @@ class Sieve:
                 reason = 'the cores take jobs as they come free; set schedule.dealing = "blocks"'
             allowed = self._passing(allowed, is_met, _SPLIT, pins, "split", reason)
         if tiler.pattern.parts:
-            is_met = np.any(
-                [(level.loop == 0) & level.is_shared for level in demands.levels], axis=0
-            )
+            shared = sum((level.loop == 0) & level.is_shared for level in demands.levels)
+            is_met = demands.ones * shared > 0
             reason = "the cores cannot share out the parts of the reduced loop; pin less"
             allowed = self._passing(allowed, is_met, _CORES, pins, [*pins.keys, ""][0], reason)
         for pins in (layer.schedule.mapping for layer in tiler.layers):
@@ -107,7 +107,10 @@ class Sieve:
                 )
                 is_met = demands.cores == pins.cores
                 allowed = self._passing(allowed, is_met, _CORES, pins, "cores", reason)
-        keys = demands.fingerprint * np.uint64(grid.shape[0]) + rows.tile.astype(np.uint64)
+        rest = (rows.tile * len(self.menu.holds) + rows.holds) * len(
+            self.menu.bufferings
+        ) + rows.buffering
+        keys = demands.fingerprint * np.uint64(rest.max(initial=0) + 1) + rest.astype(np.uint64)
         passed = np.flatnonzero(allowed)
         return demands.picked(passed[np.sort(np.unique(keys[passed], return_index=True)[1])])
 
@@ -126,9 +129,9 @@ class Sieve:
                 reason = f"with this tile or unit, {label!r} has no buffers; remove it"
                 allowed = self._passing(allowed, False, _KEEP, pins, "buffers", reason)
         for position, operand in enumerate(tiler.streamed):
-            pins, levels = tiler.layers[operand.layer].schedule.mapping, demands.uses.levels
-            if operand.role == "input" and operand.name in pins.keep and position in levels:
-                held = tiles_to_hold(operand.turns_with(tiler.loops), levels[position])
+            pins, reuses = tiler.layers[operand.layer].schedule.mapping, demands.uses.reuses
+            if operand.role == "input" and operand.name in pins.keep and position in reuses:
+                held = reuses[position].tiles_to_hold()
                 most = pins.buffers.get(operand.name, limits.HELD_TILES)
                 reason = (
                     f"in this order {operand.name!r} has {int(np.min(held)):,} tiles to hold at once, "

@@ -18,18 +18,20 @@ from tilespad.sim.plan.mapping.ops import Cost, Op, rough_cost, total_cost
 from tilespad.sim.plan.mapping.pinned import check_operands, check_pins, own_schedule
 from tilespad.sim.plan.mapping.shortlist import is_tile_open
 from tilespad.sim.plan.mapping.trials import TIE
-from tilespad.tiling.contraction import ContractionTiler
+from tilespad.tiling.contraction import ContractionTiler, LaneContractionTiler
 from tilespad.tiling.mapping import leading
 from tilespad.tiling.menu import core_counts
 from tilespad.tiling.movement import through_lanes
 from tilespad.tiling.parts import in_parts, splittable
 from tilespad.tiling.pins import Pins
+from tilespad.tiling.tile_table import uncut_kernel_cycles
 from tilespad.tiling.tiler import Tiler
 from tilespad.tiling.tilers import once_each, tiler_for
 
 _ONE_PART = "one tile takes all of the reduced loop, so it has no parts to share; cut it finer"
 _CLOSE = 1.25  # estimates that differ by less are settled by simulation, if there is time
 _FOR_PARTS = 1.25  # they also take cores, homes and time from neighbouring ops
+_FAR = 1.5  # times as quick
 _KERNEL_WEIGHT = 0.25  # homes may yet take the transfers away
 
 
@@ -113,6 +115,8 @@ class Variants:
         units = [pins.unit or tiler.unit]
         if isinstance(tiler, ContractionTiler) and not pins.unit and is_free:
             units.append("vector")
+            if not (self.effort.is_careful or pins) and _is_far_quicker_on_lanes(tiler):
+                units.reverse()
         loops = splittable(tiler)
         named = [loop for loop in loops if tiler.names[loop] in (pins.split or ())]
         must_split = bool(pins.parts or named) and hardware.cores > 1
@@ -120,6 +124,8 @@ class Variants:
 
         def could_win(unit: str) -> bool:
             least, launch_cycles = _least_kernel_cycles(tiler, unit), hardware.host.launch_cycles
+            if found and unit == tiler.unit:
+                least = uncut_kernel_cycles(tiler)
             return bool(self.cycles_per_pj) or all(
                 least < cost.cycles
                 and cost.kernel_cycles - least > (TIE - 1) * (cost.cycles + launch_cycles)
@@ -174,6 +180,15 @@ def _units(tilers: Sequence[Tiler]) -> list[_Variant]:
         return [_Variant("")]
     is_free = schedule.plan == "graph" and not schedule.mapping.unit
     return [_Variant(schedule.mapping.unit or ""), *[_Variant("vector")] * is_free]
+
+
+def _is_far_quicker_on_lanes(tiler: ContractionTiler) -> bool:
+    """If so, the matrix unit's mappings need seldom be priced."""
+    most = uncut_kernel_cycles(tiler) / _FAR
+    return _least_kernel_cycles(tiler, "vector") < most and (
+        uncut_kernel_cycles(LaneContractionTiler(tiler.pattern, tiler.hardware, tiler.schedule))
+        < most
+    )
 
 
 def _least_kernel_cycles(tiler: Tiler, unit: str) -> float:

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.tiling.allocation import whole_rooms
 from tilespad.tiling.chain import ChainTiler, obstacle
 from tilespad.tiling.prices import Source
+from tilespad.tiling.tile_table import uncut_kernel_cycles
 from tilespad.tiling.tiler import Tiler
 from tilespad.tiling.tilers import tiler_for
 
@@ -92,7 +93,8 @@ class _Chainer:
         self._outputs = set(outputs)
         self._pools = pools_of(hardware, hardware.cores)
         self._mappers: dict[Hashable, Mapper] = {}
-        self._cost = cache(self._cost_of)
+        self._cost, self._chain_tiler = cache(self._cost_of), cache(self._joined)
+        self._tiler = cache(self._tiler_of)
         alone = (
             "its result, after any elementwise ops that are fused into it, must have one reader "
             "on the accelerator and be no output"
@@ -118,7 +120,7 @@ class _Chainer:
             least: tuple[float, list[_Link]] = (math.inf, [])
             misses = 0
             for start in reversed(range(end)):
-                layers, (before, links) = run[start:end], best[start]
+                layers, (before, links) = tuple(run[start:end]), best[start]
                 if start and _is_pinned(run[start - 1]):
                     continue
                 if least[1] and (misses == _MOST_MISSES or len(layers) > _MOST_LAYERS):
@@ -127,6 +129,8 @@ class _Chainer:
                 kernel_cycles = sum(self._cost(layer).kernel_cycles for layer in layers)
                 cost = before + kernel_cycles * TIE
                 try:
+                    if cost < least[0] and len(layers) > 1:
+                        cost = before + uncut_kernel_cycles(self._chain_tiler(layers)) * TIE
                     if cost < least[0]:
                         op = self._op_of(layers)
                         cost = before + self._cost(op).cost * (TIE if len(layers) > 1 else 1)
@@ -167,12 +171,17 @@ class _Chainer:
             return "an elementwise op in a chain is not cut flat; pin its axes instead"
         return obstacle(*tilers)
 
-    def _tiler(self, op: Op, feeder: Op | None) -> Tiler:
+    def _tiler_of(self, op: Op, feeder: Op | None) -> Tiler:
         group, fed = op.group, feeder.group.lowering.outputs[0].name if feeder else ""
         (pattern,) = group.lowering.patterns
         return tiler_for(pattern, self._hardware, group.schedule, unit=op.tilers[0].unit, fed=fed)
 
-    def _op_of(self, layers: Sequence[Op]) -> Op:
+    def _joined(self, layers: tuple[Op, ...]) -> Tiler:
+        if len(layers) == 1:
+            return self._tiler(layers[0], None)
+        return ChainTiler(self._chain_tiler(layers[:-1]), self._tiler(layers[-1], layers[-2]))
+
+    def _op_of(self, layers: tuple[Op, ...]) -> Op:
         if len(layers) == 1:
             return layers[0]
         groups = tuple(op.group for op in layers)
@@ -184,7 +193,7 @@ class _Chainer:
         nodes = tuple(node for group in groups for node in group.nodes)
         reason = f"{len(groups)} layers run depth first, and {nodes[0].name} has the cycles of all"
         chain = Chain(nodes, lowering, "accelerator", reason, chained=groups)
-        tiler = reduce(ChainTiler, map(self._tiler, layers, [None, *layers]))
+        tiler = self._chain_tiler(layers)
         is_pinned = any(group.schedule.mapping for group in groups)
         key = groups if is_pinned else (chain.signature, *(group.signature for group in groups))
         if key not in self._mappers:
