@@ -1,16 +1,19 @@
 """A region as the DMA sees it: descriptors, the cache lines they touch, and their timing."""
 
 import math
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
-from tilespad.accel.cost.bursts import IDLE, Descriptor, State, Timing, channel_for
+from tilespad.accel.cost.bursts import IDLE, Descriptor, State, Timing
+from tilespad.accel.cost.channel import Bursts, Stretch, channel_for
 from tilespad.accel.isa.commands import Region
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
 from tilespad.accel.spec.hardware import Hardware
 
 _MOST_REMEMBERED = 256
+_MOST_KEPT_RUNS = 512
 Runs = tuple[Shape, Shape, int]  # counts, strides and length, in bytes
 
 
@@ -47,24 +50,26 @@ def run_starts(counts: Shape, strides: Shape) -> Array:
 class Transfer:
     """Some runs, starting at one alignment, in one direction."""
 
-    def __init__(self, hardware: Hardware, writing: bool, runs: Runs, phase_bytes: int) -> None:
-        dma = hardware.dma
-        per_line = dma.invalidate_cycles_per_line if writing else dma.flush_cycles_per_line
-        self._channel = channel_for(dma, hardware.memory.latency_of(writing=writing), writing)
-        self._cut = _Cutter(hardware, per_line)
+    def __init__(self, cut: "_Cutter", runs: Runs, phase_bytes: int) -> None:
+        self._cut = cut
         self._runs = runs
         self._phase_bytes = phase_bytes
         self._timings: dict[tuple[State, int], Timing] = {}
-        starts, counts = np.unique(self._starts(), return_counts=True)
-        self.lines = sum(
-            count * self._cut.lines(start, runs[2])
-            for start, count in zip(starts.tolist(), counts.tolist(), strict=True)
-        )
-        self.flush_cycles = self.lines * per_line
-        self.dram_bytes = self.lines * hardware.memory.line_bytes
+        each = self._each_run()
+        self.lines = sum([run.lines for run in each])
+        self.flush_cycles = self.lines * cut.cycles_per_line
+        self.dram_bytes = self.lines * cut.line_bytes
         # Offered earlier than this, every descriptor is ready before the channel is.
-        self._earliest = -self.flush_cycles - dma.pipeline_cycles
-        self.alone = self.time(IDLE, 0)
+        self._earliest = -self.flush_cycles - cut.dma.pipeline_cycles
+        self._alone: Timing | None = None
+        # A transposing transfer has a run for each element, which is too much to keep.
+        self._stretches = self._in_stretches(each) if len(each) <= _MOST_KEPT_RUNS else None
+
+    @property
+    def alone(self) -> Timing:
+        """On an idle channel."""
+        self._alone = self._alone or self.time(IDLE, 0)
+        return self._alone
 
     def time(self, state: State, offered: int) -> Timing:
         """The transfer on a channel in `state`, when its first flush starts at `offered`."""
@@ -73,63 +78,98 @@ class Transfer:
         if timing is None:
             if len(self._timings) >= _MOST_REMEMBERED:
                 self._timings.clear()
-            timing = self._timings[key] = self._channel.time(*key, self.descriptors())
+            stretches = self._stretches or self._in_stretches(self._each_run())
+            timing = self._timings[key] = self._cut.channel.time(*key, stretches)
         return timing
 
     def descriptors(self) -> list[Descriptor]:
-        """In order. Made on demand, since a transposing transfer has one for each element."""
-        starts = self._starts().tolist()
-        cut = {start: self._cut.descriptors(start, self._runs[2]) for start in set(starts)}
-        return [descriptor for start in starts for descriptor in cut[start]]
+        """In order."""
+        return [descriptor for run in self._each_run() for descriptor in run.descriptors]
 
-    def _starts(self) -> Array:
-        starts: Array = self._phase_bytes + run_starts(*self._runs[:2])
-        return starts % self._cut.period_bytes
+    def _each_run(self) -> list["_Run"]:
+        (counts, strides, size_bytes), cut = self._runs, self._cut
+        by_start, phase, period = cut.runs_of(size_bytes), self._phase_bytes, cut.period_bytes
+        return [by_start[(phase + start) % period] for start in _listed_starts(counts, strides)]
+
+    def _in_stretches(self, each: list["_Run"]) -> list[Stretch]:
+        return self._cut.channel.stretches(tuple([one for run in each for one in run.bursts]))
 
 
 class Transfers:
     """Every transfer met so far on one kind of hardware."""
 
     def __init__(self, hardware: Hardware) -> None:
-        self.period_bytes = _Cutter(hardware, 0).period_bytes
+        cutters = _Cutter(hardware, writing=False), _Cutter(hardware, writing=True)
+        self.period_bytes = cutters[0].period_bytes
         self.get = lru_cache(maxsize=8192)(
-            lambda writing, runs, phase_bytes: Transfer(hardware, writing, runs, phase_bytes)
+            lambda writing, runs, phase_bytes: Transfer(cutters[writing], runs, phase_bytes)
         )
 
 
 transfers_for = lru_cache(maxsize=8)(Transfers)
 
 
+@lru_cache(maxsize=32)
+def _listed_starts(counts: Shape, strides: Shape) -> list[int]:
+    starts: list[int] = run_starts(counts, strides).tolist()
+    return starts
+
+
+class _Run(NamedTuple):
+    lines: int
+    descriptors: list[Descriptor]
+    bursts: list[Bursts]
+
+
+class _RunsByStart(dict[int, _Run]):
+    """Those of one length."""
+
+    def __init__(self, cut: "_Cutter", size_bytes: int) -> None:
+        self._cut = cut
+        self._size_bytes = size_bytes
+
+    def __missing__(self, start: int) -> _Run:
+        alike = self._cut.lowest_alike(start, self._size_bytes)
+        run = self[start] = self[alike] if alike < start else self._cut.run(start, self._size_bytes)
+        return run
+
+
 class _Cutter:
     """Cuts a run into descriptors. Where lines are flushed, each piece waits only for its own."""
 
-    def __init__(self, hardware: Hardware, cycles_per_line: int) -> None:
-        self._dma = dma = hardware.dma
-        self._line_bytes = hardware.memory.line_bytes
-        self._cycles_per_line = cycles_per_line
+    def __init__(self, hardware: Hardware, *, writing: bool) -> None:
+        self.dma = dma = hardware.dma
+        self.channel = channel_for(dma, hardware.memory.latency_of(writing=writing), writing)
+        self.line_bytes = hardware.memory.line_bytes
+        self.cycles_per_line = (
+            dma.invalidate_cycles_per_line if writing else dma.flush_cycles_per_line
+        )
         self._splits = dma.boundary_bytes and (
             dma.burst_beats > 1 or dma.boundary_bytes % dma.bus_bytes > 0
         )
+        self._word_bytes = math.lcm(dma.bus_bytes, self.line_bytes)
         # Addresses this far apart behave alike.
-        self.period_bytes = math.lcm(
-            dma.bus_bytes, self._line_bytes, dma.boundary_bytes if self._splits else 1
-        )
+        self.period_bytes = math.lcm(self._word_bytes, dma.boundary_bytes if self._splits else 1)
+        self.runs_of = lru_cache(maxsize=64)(partial(_RunsByStart, self))
 
-    def lines(self, start: int, size_bytes: int) -> int:
-        return (start + size_bytes - 1) // self._line_bytes - start // self._line_bytes + 1
+    def lowest_alike(self, start: int, size_bytes: int) -> int:
+        """Clear of boundaries, only a run's place within its bus word and its line counts."""
+        boundary = self.dma.boundary_bytes
+        is_clear = self.period_bytes == boundary and start + size_bytes <= boundary
+        return start % self._word_bytes if is_clear else start
 
-    def descriptors(self, start: int, size_bytes: int) -> list[Descriptor]:
-        dma = self._dma
-        piece_bytes = dma.piece_bytes if self._cycles_per_line else size_bytes
+    def run(self, start: int, size_bytes: int) -> _Run:
+        dma, line_bytes = self.dma, self.line_bytes
+        piece_bytes = dma.piece_bytes if self.cycles_per_line else size_bytes
         descriptors = []
-        flushed_lines = 0
+        lines = 0
         for done in range(0, size_bytes, piece_bytes):
             address, size = start + done, min(piece_bytes, size_bytes - done)
             room = dma.boundary_bytes - address % dma.boundary_bytes if self._splits else size
-            new_lines = self.lines(start, done + size) - flushed_lines
-            flushed_lines += new_lines
-            gap_cycles = new_lines * self._cycles_per_line
+            new_lines = (address + size - 1) // line_bytes - start // line_bytes + 1 - lines
+            lines += new_lines
+            gap_cycles = new_lines * self.cycles_per_line
             descriptors.append(
                 Descriptor(gap_cycles, address % dma.bus_bytes, min(room, size), size)
             )
-        return descriptors
+        return _Run(lines, descriptors, list(map(self.channel.bursts_of, descriptors)))

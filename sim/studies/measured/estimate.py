@@ -98,7 +98,7 @@ class Estimator:
 
     def _time(self, work: Transfer, hardware: Hardware) -> tuple[int, int, int]:
         runs = transfers.byte_runs(region_of(work))
-        transfer = transfers.Transfer(hardware, work.writing, runs, work.start_addr_bytes)
+        transfer = transfers.Transfers(hardware).get(work.writing, runs, work.start_addr_bytes)
         alone = transfer.alone
         pieces = work.row_bytes // hardware.dma.piece_bytes if transfer.flush_cycles else 0
         descriptors = work.rows * (1 + pieces)
