@@ -6,6 +6,7 @@ from typing import Protocol
 
 from tilespad.tiling.plan import Choice
 
+MOST_SIMULATED = 200  # for one op
 _MOST_SAMPLED = 256
 _SAMPLES_PER_DOUBLING = 8
 _EVEN_COUNTS = 32
@@ -29,7 +30,7 @@ class Space(Protocol):
 class SizeSpace:
     """Every aligned element count, up to the largest that fits."""
 
-    most_simulated = 200
+    most_simulated = MOST_SIMULATED
 
     def __init__(
         self,

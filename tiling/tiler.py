@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -299,9 +299,12 @@ class Tiler:
         if largest is None:
             return None
 
-        def sized(elements: int) -> Choice | None:
-            tile = self.tile_of_size(elements)
+        @cache
+        def fitting(tile: Shape | None) -> Choice | None:
             return self.ordered(tile, buffers) if tile and self.fits(tile, buffers) else None
+
+        def sized(elements: int) -> Choice | None:
+            return fitting(self.tile_of_size(elements))
 
         sizes = range(
             self.alignment, round_up(self.elements(largest), self.alignment) + 1, self.alignment
@@ -340,7 +343,11 @@ class Tiler:
 
     def ordered(self, tile: Shape, buffers: int) -> Choice:
         """The tile with the loop order that moves the fewest bytes."""
-        choices = [Choice(tile, buffers, order) for order in self.orders()]
+        by_nest: dict[Shape, Choice] = {}  # the place of a loop that is not cut makes no difference
+        for order in self.orders():
+            nest = tuple(loop for loop in order if tile[loop] < self.loops[loop])
+            by_nest.setdefault(nest, Choice(tile, buffers, order))
+        choices = list(by_nest.values())
         return min(choices, key=self.traffic_bytes) if len(choices) > 1 else choices[0]
 
     def traffic_bytes(self, choice: Choice) -> int:
