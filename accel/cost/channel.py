@@ -5,7 +5,7 @@ matters for strided tiles, which have a descriptor for every row.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from tilespad.accel.cost.bursts import IDLE, Descriptor, State, Timing, burst_beats, realign_cycles
@@ -69,7 +69,7 @@ class Channel:
         firsts = range(0, len(descriptors), count)
         return [self._stretch(descriptors[first : first + count]) for first in firsts]
 
-    def time(self, state: State, offered: int, stretches: Iterable[Stretch]) -> Timing:
+    def time(self, state: State, offered: int, stretches: Sequence[Stretch]) -> Timing:
         """Time the descriptors; the first is offered its gap after `offered`."""
         pipeline = self._dma.pipeline_cycles
         clock = beats = bursts = 0
@@ -80,6 +80,8 @@ class Channel:
             # Offered earlier than this, every descriptor is ready before the channel is.
             earliest = -stretch.gap_cycles - pipeline
             step = self._timed(state, max(offered - clock, earliest), stretch)
+            if len(stretches) == 1 and not clock:
+                return step
             if first_beat is None:
                 first_beat = clock + step.first_beat
             offered += stretch.gap_cycles

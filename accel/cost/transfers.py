@@ -92,7 +92,8 @@ class Transfer:
         return [by_start[(phase + start) % period] for start in _listed_starts(counts, strides)]
 
     def _in_stretches(self, each: list["_Run"]) -> list[Stretch]:
-        return self._cut.channel.stretches(tuple([one for run in each for one in run.bursts]))
+        bursts = each[0].bursts if len(each) == 1 else tuple([b for r in each for b in r.bursts])
+        return self._cut.channel.stretches(bursts)
 
 
 class Transfers:
@@ -109,7 +110,7 @@ class Transfers:
 transfers_for = lru_cache(maxsize=8)(Transfers)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=64)
 def _listed_starts(counts: Shape, strides: Shape) -> list[int]:
     starts: list[int] = run_starts(counts, strides).tolist()
     return starts
@@ -117,8 +118,8 @@ def _listed_starts(counts: Shape, strides: Shape) -> list[int]:
 
 class _Run(NamedTuple):
     lines: int
-    descriptors: list[Descriptor]
-    bursts: list[Bursts]
+    descriptors: tuple[Descriptor, ...]
+    bursts: tuple[Bursts, ...]
 
 
 class _RunsByStart(dict[int, _Run]):
@@ -172,4 +173,4 @@ class _Cutter:
             descriptors.append(
                 Descriptor(gap_cycles, address % dma.bus_bytes, min(room, size), size)
             )
-        return _Run(lines, descriptors, list(map(self.channel.bursts_of, descriptors)))
+        return _Run(lines, tuple(descriptors), tuple(map(self.channel.bursts_of, descriptors)))
