@@ -1,10 +1,12 @@
 """`schedule.tile = "best"` for a whole op, whose patterns are searched alone but run together."""
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 
-from tilespad.sim.plan.by_op.search import Found, launch_cycles, search
+from tilespad.sim.plan.by_op.search import Search, launch_cycles
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.schedule import Schedule
+from tilespad.tiling.space import MOST_SIMULATED
 from tilespad.tiling.tiler import Tiler
 from tilespad.tiling.tilers import once_each
 
@@ -13,28 +15,40 @@ def best_choices(
     tilers: Sequence[Tiler], schedule: Schedule, l2_hit_shares: Mapping[str, float]
 ) -> tuple[list[Choice], Mapping[str, int]]:
     """One for each tiler, and what they save over "fit" and took to find."""
-    parts = once_each(lambda tiler: search(tiler, l2_hit_shares), tilers)
-    searches = list({id(found): found for found in parts}.values())
+    parts = once_each(lambda tiler: Search(tiler, l2_hit_shares), tilers)
+    searches = list(dict.fromkeys(parts))
+    simulated = _search_in_turns(searches)
 
-    def with_answers_of(adopted: Sequence[Found]) -> list[Choice]:
-        return [found.choice if found in adopted else found.fit for found in parts]
+    def with_answers_of(adopted: Sequence[Search]) -> list[Choice]:
+        return [part.best if part in adopted else part.fit for part in parts]
 
-    def cycles_with(adopted: Sequence[Found]) -> int:
-        plans = list(map(Tiler.plan, tilers, with_answers_of(adopted)))
+    def cycles_with(adopted: Sequence[Search]) -> int:
+        choices = with_answers_of(adopted)
+        if len(parts) == 1:
+            return parts[0].cycles[choices[0]]
+        # The parts share the host's threads, the caches and the DRAM's open rows.
+        plans = list(map(Tiler.plan, tilers, choices))
         return launch_cycles(plans, tilers[0].hardware, schedule, l2_hit_shares)
 
-    adopted = gaining = [found for found in searches if found.choice != found.fit]
-    fit_cycles, cycles = parts[0].fit_cycles, parts[0].cycles
-    if gaining and len(parts) > 1:
-        # The parts share the host's threads, the caches and the DRAM's open rows.
-        fit_cycles, cycles = cycles_with([]), cycles_with(gaining)
+    adopted = gaining = [search for search in searches if search.best != search.fit]
+    fit_cycles, cycles = (cycles_with([]), cycles_with(gaining)) if gaining else (0, 0)
     if cycles > fit_cycles:
         adopted, cycles = [], fit_cycles
-        for found in gaining if len(gaining) > 1 else ():
-            if (trial_cycles := cycles_with([*adopted, found])) < cycles:
-                adopted, cycles = [*adopted, found], trial_cycles
+        for search in gaining if len(gaining) > 1 else ():
+            if (trial_cycles := cycles_with([*adopted, search])) < cycles:
+                adopted, cycles = [*adopted, search], trial_cycles
     return with_answers_of(adopted), {
         "saved_cycles": fit_cycles - cycles,
-        "points": sum(found.points for found in searches),
-        "simulated": sum(found.simulated for found in searches),
+        "points": sum(search.points for search in searches),
+        "simulated": simulated,
     }
+
+
+def _search_in_turns(searches: Sequence[Search]) -> int:
+    """They share one op's budget. Gives how many candidates were simulated."""
+    going, simulated = deque(search.simulations() for search in searches), 0
+    while going and simulated < MOST_SIMULATED:
+        if next(simulations := going.popleft(), None):
+            going.append(simulations)
+            simulated += 1
+    return simulated

@@ -1,10 +1,12 @@
 """One pattern's choice with the fewest cycles, found by bounding and simulating."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from tilespad._support import limits
+from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.spec.hardware import Hardware
@@ -20,24 +22,9 @@ _TOLERANCE = 0.004  # a choice that cannot gain more than this is not worth simu
 _MOST_SIMULATED_SHARE = 0.05
 _ALWAYS_SIMULATED = 4
 _MOST_SIMULATED_STEPS = 100_000
+_LEAST_STEPS_TO_SKIP = 48  # on each core; with fewer, looking for a period costs more than it saves
 _REFINED = 4  # how many of the fastest choices have their neighbours looked at
 _OPTIMISM_DOUBLINGS = 3  # this far from any simulated size, a bound is taken at its word
-
-
-class Found(NamedTuple):
-    """A search's answer, and what it took."""
-
-    choice: Choice
-    cycles: int
-    fit: Choice
-    fit_cycles: int
-    points: int  # in the whole space
-    simulated: int
-
-
-def search(tiler: Tiler, l2_hit_shares: Mapping[str, float]) -> Found:
-    """Never slower than "fit", which is simulated first."""
-    return _Search(tiler, l2_hit_shares).run()
 
 
 def launch_cycles(
@@ -48,44 +35,53 @@ def launch_cycles(
 ) -> int:
     """What an op takes that consists of these plans."""
     stages = stages_of(plans, schedule, [range(hardware.cores)] * len(plans))
-    return simulate(hardware, Segment(stages, l2_hit_shares=l2_hit_shares)).total_cycles
+    is_long = max(plan.steps for plan in plans) >= _LEAST_STEPS_TO_SKIP * hardware.cores
+    segment = Segment(stages, l2_hit_shares=l2_hit_shares)
+    return simulate(hardware, segment, fast_forward=is_long).total_cycles
 
 
-class _Search:
+class Search:
+    """It can be stopped after any simulation. The first is that of "fit"."""
+
     def __init__(self, tiler: Tiler, l2_hit_shares: Mapping[str, float]) -> None:
         self._tiler = tiler
         self._shares = l2_hit_shares
         self._bounder = Bounds(tiler.hardware, tiler.schedule)
+        self._plans: dict[tuple[Shape, Shape], Plan] = {}  # with any count of buffers
         self._bounds: dict[Choice, int] = {}
-        self._sizes: dict[Choice, float] = {}  # in doublings
-        self._cycles: dict[Choice, int] = {}
         self._steps = 0
-
-    def run(self) -> Found:
-        tiler = self._tiler
+        self.cycles: dict[Choice, int] = {}  # of those simulated so far
+        self.fit = self._fit()
+        self._fit_plan = checked_plan(tiler, self.fit)
         counts = (given,) if (given := tiler.schedule.given_buffers) else _BUFFER_COUNTS
-        fit = self._fit()
-        checked_plan(tiler, fit)
-        self._bound([fit])
-        self._simulate(fit)
-        spaces = [space for buffers in counts if (space := tiler.search_space(buffers))]
-        points = sum(space.points for space in spaces)
-        budget = max(_ALWAYS_SIMULATED, int(_MOST_SIMULATED_SHARE * points))
+        self._spaces = [space for buffers in counts if (space := tiler.search_space(buffers))]
+        self.points = sum(space.points for space in self._spaces)
+
+    @property
+    def best(self) -> Choice:
+        """The fastest so far."""
+        return min(self.cycles, key=self.cycles.__getitem__, default=self.fit)
+
+    def simulations(self) -> Iterator[Choice]:
+        """Each candidate, once it has been simulated."""
+        spaces = self._spaces
+        yield self._simulated(self.fit)
+        if self._bounder.least_of_any_tile(self._fit_plan) >= self._cutoff():
+            return
+        budget = max(_ALWAYS_SIMULATED, int(_MOST_SIMULATED_SHARE * self.points))
         budget = min([budget, *(space.most_simulated for space in spaces)])
 
-        self._bound([choice for space in spaces for choice in space.sample()])
+        self._bound([self.fit, *(choice for space in spaces for choice in space.sample())])
         is_thinned = any(space.is_thinned for space in spaces)
-        self._explore(budget - budget // 3 * is_thinned, _MOST_SIMULATED_STEPS)
-        likely = self._bounds | self._cycles
-        for choice in [
+        yield from self._explore(budget - budget // 3 * is_thinned, _MOST_SIMULATED_STEPS)
+        likely = self._bounds | self.cycles
+        for choice in dict.fromkeys(
             c
-            for known in (self._cycles, likely)
+            for known in (self.cycles, likely)
             for c in sorted(known, key=likely.__getitem__)[:_REFINED]
-        ]:
+        ):
             self._bound([near for space in spaces for near in space.around(choice)])
-        self._explore(budget, _MOST_SIMULATED_STEPS * 3 // 2)
-        best = min(self._cycles, key=self._cycles.__getitem__)
-        return Found(best, self._cycles[best], fit, self._cycles[fit], points, len(self._cycles))
+        yield from self._explore(budget, _MOST_SIMULATED_STEPS * 3 // 2)
 
     def _fit(self) -> Choice:
         """That of "fit", or with as many buffers as the scratchpad allows."""
@@ -97,43 +93,68 @@ class _Search:
         most = next((buffers for buffers in wanted if tiler.fits(tiler.smallest(), buffers)), 1)
         return fitted(tiler, tiler.schedule.given_buffers or most)
 
+    def _cutoff(self) -> float:
+        return min(self.cycles.values()) * (1 - _TOLERANCE)
+
     def _bound(self, choices: list[Choice]) -> None:
         for choice in choices:
             if choice not in self._bounds:
-                plan = self._tiler.plan(choice)
-                if plan.steps <= limits.STEPS_PER_OP:
-                    self._bounds[choice] = self._bounder.least_cycles(plan)
-                    self._sizes[choice] = math.log2(self._tiler.elements(choice.tile))
+                if (key := (choice.tile, choice.order)) not in self._plans:
+                    self._plans[key] = self._tiler.plan(choice)
+                if (plan := self._plans[key]).steps <= limits.STEPS_PER_OP:
+                    self._bounds[choice] = self._bounder.least_cycles(plan, choice.buffers)
 
-    def _simulate(self, choice: Choice) -> None:
+    def _simulated(self, choice: Choice) -> Choice:
         tiler = self._tiler
         plan = tiler.plan(choice)
-        self._cycles[choice] = launch_cycles([plan], tiler.hardware, tiler.schedule, self._shares)
+        self.cycles[choice] = launch_cycles([plan], tiler.hardware, tiler.schedule, self._shares)
         self._steps += plan.steps
+        return choice
 
-    def _explore(self, most_simulated: int, most_steps: int) -> None:
+    def _explore(self, most_simulated: int, most_steps: int) -> Iterator[Choice]:
         """Simulate the most promising survivor until none is left, or the budget is spent."""
-        promise = {choice: (math.inf, float(bound)) for choice, bound in self._bounds.items()}
-        news = list(self._cycles)
-        while len(self._cycles) < most_simulated and (
-            self._steps < most_steps or len(self._cycles) < _ALWAYS_SIMULATED
+        cutoff = self._cutoff()
+        bounds = {c: n for c, n in self._bounds.items() if n < cutoff or c in self.cycles}
+        promise = _Promise(self._tiler, bounds)
+        for choice, cycles in self.cycles.items():
+            promise.learn(choice, cycles)
+        while len(self.cycles) < most_simulated and (
+            self._steps < most_steps or len(self.cycles) < _ALWAYS_SIMULATED
         ):
-            cutoff = min(self._cycles.values()) * (1 - _TOLERANCE)
-            promise = {
-                choice: min([known, *(self._judged_by(choice, other) for other in news)])
-                for choice, known in promise.items()
-                if self._bounds[choice] < cutoff and choice not in self._cycles
-            }
-            if not promise:
+            if (untried := promise.likeliest_below(self._cutoff())) is None:
                 return
-            news = [min(promise, key=lambda choice: promise[choice][1])]
-            self._simulate(news[0])
+            yield self._simulated(untried)
+            promise.learn(untried, self.cycles[untried])
 
-    def _judged_by(self, choice: Choice, simulated: Choice) -> tuple[float, float]:
-        """How far apart they are, and the choice's cycles if its bound is about as loose."""
-        bound = self._bounds[choice]
-        if choice.buffers != simulated.buffers:
-            return math.inf, bound
-        distance = abs(self._sizes[choice] - self._sizes[simulated])
-        slack = self._cycles[simulated] / self._bounds[simulated] - 1
-        return distance, bound * (1 + slack * max(0, 1 - distance / _OPTIMISM_DOUBLINGS))
+
+class _Promise:
+    """Each choice's cycles, if its bound is about as loose as the nearest simulated one's."""
+
+    def __init__(self, tiler: Tiler, bounds: Mapping[Choice, int]) -> None:
+        self._choices = list(bounds)
+        self._bounds = np.array(list(bounds.values()), float)
+        self._buffers = np.array([choice.buffers for choice in bounds])
+        self._doublings = np.array([math.log2(tiler.elements(choice.tile)) for choice in bounds])
+        self._distances = np.full(len(bounds), np.inf)
+        self._cycles = self._bounds.copy()
+        self._is_untried = np.ones(len(bounds), bool)
+
+    def learn(self, simulated: Choice, cycles: int) -> None:
+        """It speaks for those with as many buffers, and less the further their sizes are."""
+        index = self._choices.index(simulated)
+        self._is_untried[index] = False
+        distances = abs(self._doublings - self._doublings[index])
+        slack = cycles / self._bounds[index] - 1
+        judged = self._bounds * (1 + slack * np.maximum(0, 1 - distances / _OPTIMISM_DOUBLINGS))
+        is_nearer = np.where(
+            distances == self._distances, judged < self._cycles, distances < self._distances
+        ) & (self._buffers == simulated.buffers)
+        self._distances[is_nearer], self._cycles[is_nearer] = (
+            distances[is_nearer],
+            judged[is_nearer],
+        )
+
+    def likeliest_below(self, cutoff: float) -> Choice | None:
+        """Of the untried ones whose bound is below it."""
+        (left,) = np.nonzero(self._is_untried & (self._bounds < cutoff))
+        return self._choices[int(left[self._cycles[left].argmin()])] if left.size else None

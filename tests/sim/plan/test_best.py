@@ -11,7 +11,7 @@ import tilespad
 from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
 from tilespad.sim.inputs.workload import Request, open_workload
-from tilespad.sim.plan.by_op import planner
+from tilespad.sim.plan.by_op import planner, search
 from tilespad.sim.plan.by_op.bounds import Bounds
 from tilespad.tiling.launch import stages_of
 from tilespad.tiling.request import scheduled
@@ -53,10 +53,10 @@ def test_best_matches_an_exhaustive_search(case, preset, scratchpad_bytes):
         for buffers in (1, 2, 3)
         for tile in distinct_tiles(opened, buffers)
     ]
-    search = best["ops"][0]["search"]
+    found = best["ops"][0]["search"]
     assert best["cycles"]["total"] <= 1.01 * min(every)
-    assert best["cycles"]["total"] <= search["fit_cycles"] == run()["cycles"]["total"]
-    assert search["simulated"] <= 0.05 * search["points"]
+    assert best["cycles"]["total"] <= found["fit_cycles"] == run()["cycles"]["total"]
+    assert found["simulated"] <= 0.05 * found["points"]
 
 
 # Each with the extents to try: the output tile's, then the depth. A finer grid finds no faster tile.
@@ -99,6 +99,7 @@ def test_best_is_near_a_search_over_tile_shapes(case, preset, scratchpad_bytes, 
         [
             *CASES.values(),
             scenario("add", (9, 700), (700,)),
+            scenario("mul", (6, 7, 20), (6, 1, 1)),
             scenario("reduce_sum", (300, 40), axis=0),
             scenario("softmax", (2, 3000)),
             scenario("transpose", (30, 70)),
@@ -128,7 +129,9 @@ def test_bounds_are_really_bounds(workload, preset, schedule, cores):
     plan = tiler.plan(scheduled(tiler))
     stages = stages_of([plan], opened.schedule, [range(cores)])
     cycles = simulate(opened.hardware, Segment(stages)).total_cycles
-    assert 0 < Bounds(opened.hardware, opened.schedule).least_cycles(plan) <= cycles
+    bounds, fit = Bounds(opened.hardware, opened.schedule), tiler.plan(tiler.fit(1))
+    bound = bounds.least_cycles(plan, plan.choice.buffers)
+    assert 0 < bounds.least_of_any_tile(fit) <= bound <= cycles
 
 
 def test_given_buffers_are_kept_and_the_answer_can_be_asked_for():
@@ -203,3 +206,15 @@ def test_parts_that_share_a_search_count_it_once():
     settings = {"schedule.tile": "best"}
     two, three = (timing(copies_joined(n, (40, 30), 0), settings)["ops"][0] for n in (2, 3))
     assert two["search"]["simulated"] == three["search"]["simulated"]
+
+
+@pytest.mark.parametrize("widths", [(192, 176, 160), range(1, 211)])
+def test_the_parts_of_an_op_share_200_simulations(widths, monkeypatch):
+    calls = []
+    monkeypatch.setattr(
+        search, "launch_cycles", lambda *a, run=search.launch_cycles: calls.append(a) or run(*a)
+    )
+    side = 13 if len(widths) == 3 else 1
+    workload = scenario("concat", *((1, width, side, side) for width in widths), axis=1)
+    (op,) = check_against_fit(workload, {}, "ascend-mini")
+    assert op["search"]["simulated"] == len(calls) == 200
