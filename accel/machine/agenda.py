@@ -32,6 +32,11 @@ class Agenda(simpy.Environment):
         """Each event's cycle, priority and serial number, and itself, in the order of their turns."""
         return sorted(self._queue)
 
+    def next_in_cycle(self) -> simpy.Event | None:
+        """The event whose turn comes next, if that is before the clock moves on."""
+        queue = self._queue
+        return queue[0][3] if queue and queue[0][0] == self._now else None
+
     def leap(self, cycles: int, fixed: Alarm | None) -> None:
         """Move the clock on, and with it every event but `fixed`, which must lie beyond."""
         self._now += cycles

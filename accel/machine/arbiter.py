@@ -17,10 +17,11 @@ from tilespad.accel.isa.repeats import Visitor
 from tilespad.accel.machine.agenda import DATA_MOVES, Agenda, Alarm
 from tilespad.accel.machine.interference import Demand, speeds_of
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.memories import OnChip, shared_memories
+from tilespad.accel.spec.memories import shared_memories
 
 _EPSILON_CYCLES = 1e-6
 _EPSILON_BYTES = 1e-18
+_Capacities = list[tuple[str | None, float]]  # bytes a cycle in each shared SRAM; None is the DRAM
 
 
 @dataclass(eq=False)
@@ -32,7 +33,7 @@ class Flow(Alarm):
     bytes_per_cycle: float  # in the DRAM
     beats_per_cycle: float  # on its core's DMA port
     finished: Callable[[Any], None]  # told the cycle
-    shared: OnChip | None = None
+    sram: str | None = None  # a shared one that it uses
     shared_bytes_per_cycle: float = 0
     yields: bool = False
     speed: float = 1.0
@@ -69,6 +70,8 @@ class Arbiter:
         self._device = device_of(hardware)
         self._shared_ports = hardware.dma.port == "shared"
         self._srams = shared_memories(hardware)
+        self._capacities: _Capacities = [(None, self._bytes_per_cycle)]
+        self._capacities += [(memory.name, memory.bytes_per_cycle) for memory in self._srams]
         self._flows: list[Flow] = []
         self._gathering: dict[Multicast, list[tuple[Flow, int]]] = {}
         self._updated = 0
@@ -122,7 +125,8 @@ class Arbiter:
             self._advance(now)
         if arriving is not None:
             flows.append(arriving)
-        if flows:
+        # Of the flows that start in one cycle, the last divides for all.
+        if flows and type(self._env.next_in_cycle()) is not Flow:
             delay_cycles = math.ceil(self._divide() - _EPSILON_CYCLES) or 1
             if now + delay_cycles != self._alarm_cycle:
                 self._alarm_cycle = now + delay_cycles
@@ -187,17 +191,12 @@ class Arbiter:
 
     def _share_memories(self) -> None:
         """A flow that needs two memories runs at the pace of the one that slows it most."""
-        dram, srams = self._bytes_per_cycle, {m.name: float(m.bytes_per_cycle) for m in self._srams}
-        for yields in (False, True):
-            if not (flows := [flow for flow in self._flows if flow.yields == yields]):
-                continue
-            _share(flows, [flow.bytes_per_cycle for flow in flows], dram)
-            for name in srams:
-                users = [flow for flow in flows if flow.shared and flow.shared.name == name]
-                rates = [flow.shared_bytes_per_cycle for flow in users]
-                _share(users, rates, srams[name])
-                srams[name] -= sum(f.shared_bytes_per_cycle * f.speed for f in users)
-            dram -= sum(flow.bytes_per_cycle * flow.speed for flow in flows)
+        left = self._capacities
+        urgent = [flow for flow in self._flows if not flow.yields]
+        _share_all(urgent, left)
+        if len(urgent) < len(self._flows):
+            left = [(sram, rate - sum(_demands(_users(urgent, sram), sram))) for sram, rate in left]
+            _share_all([flow for flow in self._flows if flow.yields], left)
 
 
 def _share_ports(flows: list[Flow]) -> None:
@@ -222,9 +221,21 @@ def _fair_share(demands: list[float], left: float) -> float:
     return math.inf
 
 
-def _share(flows: list[Flow], full_rates: list[float], left: float) -> None:
-    rated = list(zip(flows, full_rates, strict=True))
-    fair = _fair_share([rate * flow.speed for flow, rate in rated], left * (left > _EPSILON_BYTES))
-    for flow, rate in rated:
-        if rate * flow.speed > fair:
-            flow.speed = fair / rate
+def _share_all(flows: list[Flow], capacities: _Capacities) -> None:
+    for sram, left in capacities:
+        users = _users(flows, sram)
+        demands = _demands(users, sram)
+        fair = _fair_share(demands[:], left * (left > _EPSILON_BYTES))
+        for flow, demand in zip(users, demands, strict=True) if fair < math.inf else ():
+            if demand > fair:
+                flow.speed = fair / (flow.shared_bytes_per_cycle if sram else flow.bytes_per_cycle)
+
+
+def _users(flows: list[Flow], sram: str | None) -> list[Flow]:
+    return [flow for flow in flows if flow.sram == sram] if sram else flows
+
+
+def _demands(flows: list[Flow], sram: str | None) -> list[float]:
+    if sram:
+        return [flow.shared_bytes_per_cycle * flow.speed for flow in flows]
+    return [flow.bytes_per_cycle * flow.speed for flow in flows]

@@ -218,7 +218,7 @@ class DmaChannel:
             awake_cycles = cycles * self._hardware.memory.awake_share
             flow.demand = Demand(self._access, awake_cycles, self._writing)
         if task.shared:
-            flow.shared, flow.shared_bytes_per_cycle = task.shared, task.shared_bytes / cycles
+            flow.sram, flow.shared_bytes_per_cycle = task.shared.name, task.shared_bytes / cycles
             flow.yields = self._engine.fills is not None
             if not self._writing and task.command.multicast:
                 self._arbiter.join(task.command.multicast, flow, first_beat)
