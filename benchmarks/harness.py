@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import time
+from functools import partial
 from typing import NamedTuple
 
 import simpy
@@ -55,6 +56,13 @@ def bare_timeouts(count):
 
     env.process(wait())
     env.run()
+
+
+def in_units(function):
+    """Its time in millions of bare timeouts. It runs once, since a second run would find caches."""
+    unit = partial(bare_timeouts, 10**6)
+    before, seconds, after = best_seconds(unit, function, unit, repeats=1)
+    return seconds / min(before, after)
 
 
 def report(ratios):

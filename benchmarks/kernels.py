@@ -1,11 +1,14 @@
 """The cost of a simulated tile, and of values beside NumPy: python benchmarks/kernels.py"""
 
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 from harness import Ratio, bare_timeouts, best_seconds, report
 
 import tilespad
+from tilespad.accel.machine.simulation import simulate
+from tilespad.sim.run import runner
 
 SHAPE = (4096, 4096)  # 16 Mi elements
 
@@ -16,12 +19,14 @@ def one_op(op, inputs, **options):
 
 
 def timing_only_tiles(tiles, hardware="smv"):
+    """Without fast-forward, which would skip nearly all of them."""
     workload = {
         "schedule": {"tile": 1024, "buffers": 2},
         "tensors": {"x": {"shape": [tiles, 1024]}},
         "ops": [{"op": "relu", "inputs": ["x"], "output": "y"}],
     }
-    tilespad.run(workload, hardware, values=False)
+    with patch.object(runner, "simulate", partial(simulate, fast_forward=False)):
+        tilespad.run(workload, hardware, values=False)
 
 
 def numpy_sigmoid(x):

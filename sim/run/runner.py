@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, located
 from tilespad._support.memory import rarely_collecting
+from tilespad._support.pace import Pace
 from tilespad.accel.counters.meters import Measurement, Slice
 from tilespad.accel.isa.dtypes import Array
 from tilespad.accel.machine.simulation import simulate
@@ -15,7 +16,7 @@ from tilespad.sim.graph.groups import Group
 from tilespad.sim.inputs.onnx_import.hosted import PlannedForOtherData
 from tilespad.sim.inputs.what_if import NO_VALUES
 from tilespad.sim.inputs.workload import Workload, open_workload
-from tilespad.sim.plan.planned import Planning
+from tilespad.sim.plan.planned import PlannedOp, Planning
 from tilespad.sim.plan.planning import planning_of
 from tilespad.sim.run.liveness import check_values_fit
 from tilespad.sim.run.replay import Replays
@@ -99,21 +100,16 @@ def _run(workload: Workload, options: Options) -> Outcome:
     values = Values(workload.graph, planning.groups)
     measured: dict[Hashable, Measurement] = {}
     replays = Replays()
-    slices, done = [], 0
+    slices, progress = [], _Reports(planning, options.progress)
     with located(workload.origin):
         for ops, segment, key, recurs in planning.segments(any_names=True):
-
-            def report(share: float, done: int = done, count: int = len(ops)) -> None:
-                if options.progress:
-                    options.progress("simulating", done + share * count, len(planning.groups))
-
-            report(0)
+            report = progress.of_next(ops)
             simulated = partial(
                 simulate,
                 workload.hardware,
                 segment,
                 trace=options.trace,
-                progress=report if options.progress else None,
+                progress=report,
             )
             dram = SegmentValues(values, ops, accuracy=options.accuracy) if options.values else None
             if dram:
@@ -127,6 +123,28 @@ def _run(workload: Workload, options: Options) -> Outcome:
                 names = [op.group.nodes[0].name for op in ops]
                 slices.append((names, statistics.now, measurement.slices))
             statistics.add(ops, measurement, dram.accuracies if dram else {})
-            done += len(ops)
         outputs = values.outputs() if options.values else {}  # which may add to the entries
         return Outcome(dict(statistics.result()), outputs, slices)
+
+
+class _Reports:
+    """Progress through the segments: in ops for the caller, and in steps for the pace."""
+
+    def __init__(self, planning: Planning, progress: Progress | None) -> None:
+        self._progress, self._pace = progress, Pace()
+        self._all_ops, self._all_steps = len(planning.groups), planning.steps
+        self._ops = self._steps = 0
+
+    def of_next(self, ops: Sequence[PlannedOp]) -> Callable[[float], None]:
+        """To be told how much of the next segment is done."""
+        steps = sum(plan.steps for op in ops for plan in op.plans)
+        ops_before, self._ops = self._ops, self._ops + len(ops)
+        steps_before, self._steps = self._steps, self._steps + steps
+
+        def report(share: float) -> None:
+            self._pace.report(steps_before + share * steps, self._all_steps)
+            if self._progress:
+                self._progress("simulating", ops_before + share * len(ops), self._all_ops)
+
+        report(0)
+        return report

@@ -76,7 +76,6 @@ def test_constants_cost_no_tensor_prep():
         ({"schedule.tile": [2, 12]}, "multiple of 8"),
         ({"schedule.tile": [2, 8, 8]}, "has 3 sizes"),
         ({"hardware.scratchpad.bytes": 8}, "no tile fits"),
-        ({"schedule.tile": 8, "tensors.x0.shape": [2**34]}, "past the limit"),
     ],
 )
 def test_an_impossible_tile_is_refused(settings, message):

@@ -52,13 +52,13 @@ def test_all_levels_of_a_product_are_skipped():
     assert skipped_steps(product, "smv") > 0.95 * 25 * 24 * 40
 
 
-def test_billions_of_elements_take_no_longer_than_a_few():
+def test_a_trillion_elements_take_no_longer_than_a_few():
     """With one core, each further tile adds as many cycles as the one before."""
     few, more, most = (
         timing(scenario("relu", [4096 * tiles]), {"schedule.tile": 4096})["cycles"]["compute"]
-        for tiles in (10, 12, 2**26)
+        for tiles in (10, 12, 2**28)
     )
-    assert most == few + (more - few) * (2**26 - 10) // 2
+    assert most == few + (more - few) * (2**28 - 10) // 2
 
 
 @pytest.mark.parametrize("hardware", ["edge-npu", "ascend-310"])

@@ -1,4 +1,5 @@
 import gc
+import itertools
 import subprocess
 import sys
 import tracemalloc
@@ -8,7 +9,7 @@ import pytest
 from helpers import scenario, timing
 
 import tilespad
-from tilespad._support import limits, memory
+from tilespad._support import limits, memory, pace
 
 
 def nested(depth):
@@ -21,7 +22,7 @@ def nested(depth):
         (scenario("relu", (2**41,)), "past the limit of 1,099,511,627,776 elements"),
         (scenario("add", (2**30, 1), (2**30,)), "past the limit of 1,099,511,627,776 elements"),
         (scenario("relu", (1,) * 17), "rank 17 is past the limit"),
-        (scenario("matmul", (2**19, 2**19), (2**19, 2**19)), "use a larger schedule.tile"),
+        (scenario("matmul", (2**20, 2**20), (2**20, 2**20)), "use a larger schedule.tile"),
         ({"ops": [{}] * (limits.OPS + 1)}, "split the workload"),
         ({"hardware": nested(40)}, "nested more than 32 deep"),
         (scenario("relu", (8,)) | {"hardware": {"cores": 2000}}, "1024"),
@@ -30,6 +31,15 @@ def nested(depth):
 def test_input_past_a_limit_is_refused(workload, message):
     with pytest.raises(tilespad.TilespadError, match=message):
         timing(workload)
+
+
+@pytest.mark.parametrize(("seconds_per_look", "warnings"), [(0.001, 0), (60, 1)])
+def test_a_run_that_would_take_hours_says_so_once(monkeypatch, caplog, seconds_per_look, warnings):
+    """Tiles that the L2 partly holds never repeat."""
+    monkeypatch.setattr(pace, "monotonic", itertools.count(0, seconds_per_look).__next__)
+    timing(scenario("relu", (2**21,)), {"schedule.tile": 1024, "schedule.interface": "acp"})
+    assert len(caplog.messages) == warnings
+    assert all("2,048 tile steps take another" in message for message in caplog.messages)
 
 
 @pytest.mark.parametrize(
