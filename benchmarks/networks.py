@@ -40,7 +40,7 @@ def ratios():
         lambda: on_one_thread(path, inputs),
         repeats=3,
     )
-    yield Ratio("MiniLM, file to outputs / onnxruntime loading and running it", ours / theirs, 8)
+    yield Ratio("MiniLM, file to outputs / onnxruntime loading and running it", ours / theirs, 4)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,9 @@
 """The manual's commands and snippets run, and its links lead somewhere.
 
 A page's blocks run in order in one empty folder: one with a title is saved under that name, `sh`
-is run by the shell, and `python` in one process for the page. Starting Python takes longer than
-most commands, so a block of plain ones runs in this process. The README's test command is run by
-.ci/run, and its download by test_onnx_networks.py.
+is run by the shell, and `python` as one script for the page. Starting Python takes longer than
+most of them, so that script and blocks of plain commands run in this process. The README's test
+command is run by .ci/run, and its download by test_onnx_networks.py.
 """
 
 import os
@@ -12,19 +12,29 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from helpers import ROOT
 
 import tilespad
+from tilespad.ops.language.definition import DEFINED
 
 pytestmark = pytest.mark.usefixtures("hasty_mapper")
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 SET_UP = re.compile(r"python3 -m venv \.venv && \.venv/bin/pip install [^&]+&& \.venv/bin/")
-# Nothing for a shell to expand or redirect, and no plugin, whose operators would outlive the test.
-PLAIN = re.compile(r"tilespad (?!.*--plugin)(?:[\w .,:=/+-]|'[^']*')+( #.*)?")
+# Nothing for a shell to expand or redirect.
+PLAIN = re.compile(r"tilespad (?:[\w .,:=/+-]|'[^']*')+( #.*)?")
+
+
+def in_shell(script):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-ec", script], env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, f"{script}\n{done.stderr}"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -38,13 +48,6 @@ def test_blocks_run_and_links_resolve(page, tmp_path, cli, monkeypatch):
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
-    def run(*command):
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
-        )
-        assert done.returncode == 0, f"{command[-1]}\n{done.stderr}"
-
     (tmp_path / "validation").symlink_to(ROOT / "validation")
     snippets = []
     for language, title, body in BLOCK.findall(text):
@@ -55,14 +58,15 @@ def test_blocks_run_and_links_resolve(page, tmp_path, cli, monkeypatch):
             lines = script.replace("\\\n", "").splitlines()
             if all(map(PLAIN.fullmatch, lines)):
                 for line in lines:
-                    code, _, err = cli(*shlex.split(line, comments=True)[1:])
+                    with patch.dict(DEFINED):  # a plugin's operators last for one command
+                        code, _, err = cli(*shlex.split(line, comments=True)[1:])
                     assert code == 0, f"{line}\n{err}"
             else:
-                run("bash", "-ec", script)
+                in_shell(script)
         elif language == "python":
             snippets.append(body)
-    if snippets:
-        run(sys.executable, "-c", "\n".join(snippets))
+    with patch.dict(DEFINED):
+        exec("\n".join(snippets), {"__name__": "__main__"})
 
 
 def test_ci_runs_the_readmes_test_command():
