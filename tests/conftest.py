@@ -25,6 +25,7 @@ gc.set_threshold(20_000)
 def pytest_configure():
     """For the workers, which start after this, and for whatever they start."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # every core has a worker already
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each Python compiles the package anew
     # glibc would give each large array back to the system, and fault the next one in again.
     os.environ.setdefault("MALLOC_MMAP_THRESHOLD_", str(2**25))
     os.environ.setdefault("MALLOC_TRIM_THRESHOLD_", str(2**28))

@@ -21,6 +21,11 @@ def reference_path(name):
     return path
 
 
+def slow(*cases):
+    """Parameters that only `-m slow` runs."""
+    return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
+
+
 def scenario(op, *shapes, dtype="float16", **attributes):
     """One op on seeded tensors x0, x1, ..., giving y."""
     tensors = {f"x{n}": {"shape": list(shape), "dtype": dtype} for n, shape in enumerate(shapes)}

@@ -7,6 +7,7 @@ from pages import NAMES
 
 import tilespad
 
+pytestmark = pytest.mark.slow
 QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 

@@ -211,7 +211,7 @@ def device_keys():
     yield from (((t, key), value) for t in DEVICE_KEYS[2:] for key, value in keys[t].items())
 
 
-@pytest.mark.parametrize(("path", "value"), device_keys(), ids=lambda path: str(path)[:40])
+@pytest.mark.parametrize(("path", "value"), list(device_keys()), ids=lambda path: str(path)[:40])
 def test_each_key_of_a_device_moves_a_result_and_is_in_the_manual(path, value):
     changed = value[:2] + value[:1:-1] if path[-1] == "mapping" else value * 4 or True
     for key in path[::-1]:

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import normal, reference_path, run_op, scenario, timing
+from helpers import normal, reference_path, run_op, scenario, slow, timing
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
@@ -129,7 +129,7 @@ def smaug_cases():
             yield case, case.get("input_shape") or case["input_shapes"]["inputs"], case["params"]
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", [0, *slow(1, 2, 3)])
 def test_smaugs_cases_and_its_failures(part):
     for case, shape, params in list(smaug_cases())[part::4]:
         x, settings = normal(shape), {"hardware.scratchpad.bytes": case["spad_bytes"]}
@@ -248,11 +248,12 @@ def busy_cycles(m, n, k, **matrix):
     return result["units"]["core0.matrix"]["busy_cycles"]
 
 
-def test_the_systolic_array_equals_scale_sim():
+@pytest.mark.parametrize("every", [7, pytest.param(1, marks=pytest.mark.slow)])
+def test_the_systolic_array_equals_scale_sim(every):
     with reference_path("scalesim/gemm.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert len(rows) == 1080
-    for row in rows:
+    for row in rows[::every]:
         array = {
             "rows": int(row["array_rows"]),
             "cols": int(row["array_cols"]),

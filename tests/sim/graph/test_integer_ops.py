@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+from helpers import slow
 from random_graphs import RandomGraph, random_hardware, random_schedule
 
 import tilespad
 
 
-@pytest.mark.parametrize("seed", [0, 1, 4, 5, 8, 9])
+@pytest.mark.parametrize("seed", [0, 1, 4, *slow(5, 8, 9)])
 @pytest.mark.usefixtures("hasty_mapper")
 def test_random_graphs_give_the_values_of_their_ops_one_by_one(seed):
     graph = RandomGraph(seed, 6)

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from helpers import timing
 from safetensors.numpy import save_file
 
 import tilespad
@@ -139,7 +140,7 @@ def test_settings_outvote_a_checkpoint_and_an_idle_head_is_named(config):
 @pytest.mark.parametrize(("tokens", "working"), [(1, 2), (2, 4), (40, 8)])
 def test_assumed_routing(config, tokens, working):
     """Two tokens leave each of 8 experts idle with a chance of 9 in 16."""
-    result = step(config(model_type="mixtral"), tokens=tokens).to_dict()
+    result = timing(config(model_type="mixtral"), {"model.tokens": tokens})
     rows = [
         op["outputs"][0]["shape"][0] for op in result["ops"] if op["name"].endswith("down_proj")
     ]

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from helpers import products, scenario, timing
+from helpers import products, scenario, slow, timing
 from random_graphs import RandomGraph, random_hardware
 from random_pins import RandomOp
 
@@ -104,7 +104,7 @@ def test_any_of_a_results_mappings_pinned_give_its_cycles(plan):
         assert timing(workload, settings | some, "ascend-mini")["cycles"] == free["cycles"]
 
 
-@pytest.mark.parametrize("seed", [2, 7, 20, *SEEDS[12:]])
+@pytest.mark.parametrize("seed", [2, *slow(7, 20), *SEEDS[12:]])
 def test_the_mappings_of_a_run_with_a_pin_give_its_cycles_too(seed):
     graph, hardware = RandomGraph(seed, ops=6), random_hardware(seed)
 

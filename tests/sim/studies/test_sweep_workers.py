@@ -204,6 +204,7 @@ def scheduler(tmp_path_factory):
             process.wait()
 
 
+@pytest.mark.slow
 def test_dask_gives_the_serial_result_though_a_worker_dies(scheduler, serial, cli):
     Path("die3").touch()
     code, out, err = cli(*COMMAND, "--scheduler", scheduler, "--resume", "kept")
