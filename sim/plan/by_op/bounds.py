@@ -53,23 +53,34 @@ class Bounds:
         self._schedule = schedule
         self._kernels: dict[tuple[Step, Shape], tuple[str, int]] = {}
         self._transfers: dict[tuple[Operand, Shape], LeastCost] = {}
-        self._known: dict[tuple[Shape, Shape, _Moves], tuple[int, list[_Bound]]] = {}
+        self._host_cycles: dict[Shape, int] = {}  # by tile
+        self._bounds: dict[tuple[Shape, Shape, _Moves, int], _Bound] = {}
 
-    def least_cycles(self, plan: Plan, buffers: int) -> int:
-        """The host's phases exactly, and a bound on the cores' part, if the plan had `buffers`."""
-        cores = min(self._hardware.cores, plan.jobs)
+    def least_cycles(self, plan: Plan, buffers: int, enough: float = math.inf) -> int:
+        """The host's phases exactly, and a bound on the cores' part, if the plan had `buffers`.
+
+        It may stop short of the whole bound once that has reached `enough`.
+        """
+        hardware, (tile, _, order, *_) = self._hardware, plan.choice
+        if tile not in self._host_cycles:
+            staging = sum(host_time(work, hardware).cycles for work in staging_work([plan]))
+            self._host_cycles[tile] = hardware.host.launch_cycles + staging
+        cores = min(hardware.cores, plan.jobs)
         in_order = cores == 1 or self._schedule.dealing == "blocks"
         moves = _moves(plan, buffers, in_order=in_order)
-        if (key := (plan.choice.tile, plan.choice.order, moves)) not in self._known:
-            host = self._hardware.host.launch_cycles + sum(
-                host_time(work, self._hardware).cycles for work in staging_work([plan])
-            )
-            # Core 0 has the first jobs. Its last may be ragged, and then hides behind the others.
-            own = -(-plan.jobs // cores) if in_order else 1
-            shares = [(plan.jobs, cores), *((n, 1) for n in {own, own - 1} - {0, plan.jobs})]
-            self._known[key] = host, [self._first_jobs(plan, moves, *share) for share in shares]
-        host, bounds = self._known[key]
-        return host + int(max([bound.cycles(buffers) for bound in bounds]))
+        # Core 0 has the first jobs. Its last one may be ragged, and then hides behind the others.
+        own = -(-plan.jobs // cores) if in_order else 1
+        cycles = host = self._host_cycles[tile]
+        for jobs, sharing in [
+            (plan.jobs, cores),
+            *((n, 1) for n in {own, own - 1} - {0, plan.jobs}),
+        ]:
+            if cycles >= enough:
+                break
+            if (key := (tile, order, moves, jobs)) not in self._bounds:
+                self._bounds[key] = self._first_jobs(plan, moves, jobs, sharing)
+            cycles = max(cycles, host + int(self._bounds[key].cycles(buffers)))
+        return cycles
 
     def least_of_any_tile(self, plan: Plan) -> int:
         """No tile of the plan's pattern has a lower bound, as cutting only adds runs and bytes."""

@@ -1,5 +1,6 @@
 """One pattern's choice with the fewest cycles, found by bounding and simulating."""
 
+import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -47,7 +48,7 @@ class Search:
         self._tiler = tiler
         self._shares = l2_hit_shares
         self._bounder = Bounds(tiler.hardware, tiler.schedule)
-        self._plans: dict[tuple[Shape, Shape], Plan] = {}  # with any count of buffers
+        self._plans: dict[tuple[Shape, Shape], Plan] = {}
         self._bounds: dict[Choice, int] = {}
         self._steps = 0
         self.cycles: dict[Choice, int] = {}  # of those simulated so far
@@ -71,16 +72,14 @@ class Search:
         budget = max(_ALWAYS_SIMULATED, int(_MOST_SIMULATED_SHARE * self.points))
         budget = min([budget, *(space.most_simulated for space in spaces)])
 
-        self._bound([self.fit, *(choice for space in spaces for choice in space.sample())])
+        self._bounds[self.fit] = self._bound_of(self.fit)
+        self._bound([choice for space in spaces for choice in space.sample()])
         is_thinned = any(space.is_thinned for space in spaces)
         yield from self._explore(budget - budget // 3 * is_thinned, _MOST_SIMULATED_STEPS)
-        likely = self._bounds | self.cycles
-        for choice in dict.fromkeys(
-            c
-            for known in (self.cycles, likely)
-            for c in sorted(known, key=likely.__getitem__)[:_REFINED]
-        ):
-            self._bound([near for space in spaces for near in space.around(choice)])
+        if is_thinned:
+            fastest = sorted(self.cycles, key=self.cycles.__getitem__)[:_REFINED]
+            for choice in dict.fromkeys(fastest + self._likeliest()):
+                self._bound([near for space in spaces for near in space.around(choice)])
         yield from self._explore(budget, _MOST_SIMULATED_STEPS * 3 // 2)
 
     def _fit(self) -> Choice:
@@ -96,13 +95,35 @@ class Search:
     def _cutoff(self) -> float:
         return min(self.cycles.values()) * (1 - _TOLERANCE)
 
-    def _bound(self, choices: list[Choice]) -> None:
+    def _bound(self, choices: Sequence[Choice]) -> None:
+        """Only as far as it takes to rule them out."""
+        cutoff = self._cutoff()
         for choice in choices:
-            if choice not in self._bounds:
-                if (key := (choice.tile, choice.order)) not in self._plans:
-                    self._plans[key] = self._tiler.plan(choice)
-                if (plan := self._plans[key]).steps <= limits.STEPS_PER_OP:
-                    self._bounds[choice] = self._bounder.least_cycles(plan, choice.buffers)
+            if choice not in self._bounds and self._plan_like(choice).steps <= limits.STEPS_PER_OP:
+                self._bounds[choice] = self._bound_of(choice, cutoff)
+
+    def _bound_of(self, choice: Choice, enough: float = math.inf) -> int:
+        return self._bounder.least_cycles(self._plan_like(choice), choice.buffers, enough)
+
+    def _plan_like(self, choice: Choice) -> Plan:
+        """With any count of buffers."""
+        if (key := (choice.tile, choice.order)) not in self._plans:
+            self._plans[key] = self._tiler.plan(choice)
+        return self._plans[key]
+
+    def _likeliest(self) -> list[Choice]:
+        """The first few by their cycles, or else by their whole bounds."""
+        likely = self._bounds | self.cycles
+        queue = [(cycles, n, choice) for n, (choice, cycles) in enumerate(likely.items())]
+        heapq.heapify(queue)
+        found: list[Choice] = []
+        while queue and len(found) < _REFINED:
+            cycles, n, choice = heapq.heappop(queue)
+            if choice not in self.cycles and (whole := self._bound_of(choice)) > cycles:
+                heapq.heappush(queue, (whole, n, choice))
+            else:
+                found.append(choice)
+        return found
 
     def _simulated(self, choice: Choice) -> Choice:
         tiler = self._tiler
@@ -132,6 +153,7 @@ class _Promise:
 
     def __init__(self, tiler: Tiler, bounds: Mapping[Choice, int]) -> None:
         self._choices = list(bounds)
+        self._indices = {choice: index for index, choice in enumerate(bounds)}
         self._bounds = np.array(list(bounds.values()), float)
         self._buffers = np.array([choice.buffers for choice in bounds])
         self._doublings = np.array([math.log2(tiler.elements(choice.tile)) for choice in bounds])
@@ -141,7 +163,7 @@ class _Promise:
 
     def learn(self, simulated: Choice, cycles: int) -> None:
         """It speaks for those with as many buffers, and less the further their sizes are."""
-        index = self._choices.index(simulated)
+        index = self._indices[simulated]
         self._is_untried[index] = False
         distances = abs(self._doublings - self._doublings[index])
         slack = cycles / self._bounds[index] - 1
