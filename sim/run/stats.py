@@ -147,7 +147,7 @@ class Statistics:
             }
         if reason := "; ".join(filter(None, (node.reason, group.reason, *widened))):
             entry["reason"] = reason
-        if node.schedule != workload.schedule:
+        if node.schedule is not workload.schedule and node.schedule != workload.schedule:
             entry["schedule"] = node.schedule.model_dump(mode="json")
         return entry
 
@@ -264,7 +264,7 @@ def _metrics(
 ) -> Metrics:
     """What an op and the whole run both report. `useful` counts multiply-adds."""
     events, energy, cycles = tally.events, energy_pj(tally, hardware), tally.cycles.total()
-    possible = elapsed_cycles * _peaks(hardware, useful)["multiply_adds_per_cycle"]
+    possible = elapsed_cycles * _peaks(hardware, useful)["multiply_adds_per_cycle"] if useful else 0
     return {
         "cycles": {
             "total": cycles,
