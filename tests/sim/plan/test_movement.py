@@ -35,7 +35,10 @@ def cycles(result):
     return result.to_dict()["cycles"]["total"]
 
 
-@pytest.mark.parametrize(("factor", "hardware"), [("a", "edge-npu"), ("b", "ascend-310")])
+@pytest.mark.parametrize(
+    ("factor", "hardware"),
+    [("a", "edge-npu"), pytest.param("b", "ascend-310", marks=pytest.mark.slow)],
+)
 def test_a_transposed_factor_costs_what_gemms_flag_does(factor, hardware):
     a, b = whole_numbers(48, 48), whole_numbers(48, 48, seed=1)
     product = op("matmul", "a b".replace(factor, "t"), "y")

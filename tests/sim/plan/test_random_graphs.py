@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+from helpers import slow
 from random_graphs import RandomGraph, random_hardware, random_schedule
 
 import tilespad
@@ -20,7 +21,7 @@ def run(graph, hardware, schedule, **options):
     return tilespad.run(scenario, hardware, inputs=graph.inputs, **options)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", [*SEEDS[:3], *slow(*SEEDS[3:6]), *SEEDS[6:]])
 def test_values_are_numpys_and_do_not_change_the_cycles(seed):
     graph, hardware, schedule = RandomGraph(seed), random_hardware(seed), random_schedule(seed)
     result = run(graph, hardware, schedule)

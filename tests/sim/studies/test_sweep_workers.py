@@ -92,7 +92,9 @@ def test_a_point_that_kills_its_workers_is_named_and_the_others_are_kept(serial,
     assert len(Path("kept/points.jsonl").read_text().splitlines()) == 7
 
 
-@pytest.mark.parametrize(("name", "code"), [("SIGKILL", -9), ("SIGINT", 130)])
+@pytest.mark.parametrize(
+    ("name", "code"), [pytest.param("SIGKILL", -9, marks=pytest.mark.slow), ("SIGINT", 130)]
+)
 def test_a_killed_sweep_leaves_no_workers_and_resumes(name, code, serial, cli, monkeypatch):
     for k in (5, 6):
         Path(f"hang{k}").touch()
