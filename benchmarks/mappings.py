@@ -46,18 +46,22 @@ def dram_bytes(result):
     return sum(result["memories"]["dram"][key] for key in ("read_bytes", "written_bytes"))
 
 
-def least_traffic():
-    found = []
+def chains():
     with open(ROOT / "validation" / "least-traffic.csv") as table:
-        for row in csv.DictReader(table):
-            chain = products(int(row["rows"]), [int(n) for n in row["widths"].split("x")])
-            settings = {
-                "hardware.scratchpad.bytes": 2 * 1024 * int(row["buffer_kib"]),
-                "hardware.memory.gigabytes_per_second": 0.25,
-            }
-            found.append(
-                dram_bytes(timing(chain, SMALL_NPU, settings)) / int(row["least_dram_bytes"])
-            )
+        return list(csv.DictReader(table))
+
+
+def chain_dram_bytes(row):
+    chain = products(int(row["rows"]), [int(n) for n in row["widths"].split("x")])
+    settings = {
+        "hardware.scratchpad.bytes": 2 * 1024 * int(row["buffer_kib"]),
+        "hardware.memory.gigabytes_per_second": 0.25,
+    }
+    return dram_bytes(timing(chain, SMALL_NPU, settings))
+
+
+def least_traffic():
+    found = [chain_dram_bytes(row) / int(row["least_dram_bytes"]) for row in chains()]
     yield Ratio(
         "DRAM traffic over AccelForge's, geometric mean", statistics.geometric_mean(found), 1
     )
