@@ -38,7 +38,7 @@ def ratios():
     ours, theirs = best_seconds(
         lambda: tilespad.run(path, "smv", inputs=inputs, accuracy=False),
         lambda: on_one_thread(path, inputs),
-        repeats=3,
+        repeats=9,
     )
     yield Ratio("MiniLM, file to outputs / onnxruntime loading and running it", ours / theirs, 4)
 

@@ -189,7 +189,8 @@ class Tally:
         """Take in another's counts."""
         self.scratchpad_peak_bytes = max(self.scratchpad_peak_bytes, other.scratchpad_peak_bytes)
         for name in _COUNTERS:
-            getattr(self, name).update(getattr(other, name))
+            if counts := getattr(other, name):
+                getattr(self, name).update(counts)
 
     def visit(self, state: Visitor) -> None:
         """All its counts."""
