@@ -312,7 +312,7 @@ def test_a_dram_that_the_host_and_the_cores_fill_together_is_the_bottleneck():
 def test_launches_that_the_cores_wait_for_are_the_bottleneck():
     tensors = {name: {"shape": [256]} for name in "abcdefgh"}
     workload = {"tensors": tensors, "ops": [op("relu", name, name * 2) for name in tensors]}
-    result = timing(workload, hardware="ascend-910")
+    result = timing(workload, {"hardware.host.launch_cycles": 300}, "ascend-910")
     assert "mostly launching kernels" in result["bottleneck_reason"]
 
 
