@@ -179,7 +179,7 @@ def test_parts_that_warm_the_cache_for_each_other(copies, shape, preset, cores):
     assert check_against_fit(copies_joined(copies, shape, 1), settings, preset)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(32))
 def test_an_op_of_several_parts_is_never_slower_than_fit(seed):
     pick = random.Random(seed).choice
     rows, columns = pick([2, 8, 13]), pick([3, 16, 37])
@@ -188,6 +188,7 @@ def test_an_op_of_several_parts_is_never_slower_than_fit(seed):
             copies_joined(pick([2, 3]), (rows, columns), pick([0, 1])),
             scenario("concat", (rows, columns), (rows, 5), (rows, columns), axis=1),
             scenario("pad", (rows, columns), pads=[pick([0, 1]), 2, 1, pick([0, 7])]),
+            scenario("conv_transpose", (1, 4, rows, 5), (4, columns, 3, 3), stride=2),
         ]
     )
     settings = {
