@@ -195,7 +195,9 @@ def _plain_if_uniform(values: Array) -> Any:
 
 
 def _sizes(step: Step, kernel: Kernel, extents: Sequence[Any]) -> list[Any]:
-    sizes = list(extents[slice(*step.layer)])
+    """`kernel` is the step's for all of the loops. It has a 1 for a loop that it leaves out."""
+    pairs = zip(extents[slice(*step.layer)], kernel.shape, strict=True)
+    sizes = [extent if size > 1 else 1 for extent, size in pairs]
     if isinstance(kernel, VectorKernel):
         sizes[kernel.lane_loop] = padded(sizes[kernel.lane_loop], step.row_multiple)
     return sizes
