@@ -20,9 +20,12 @@ def add_waits(stages: Sequence[Stage]) -> None:
     """A read waits for earlier writes of its bytes, and a write for earlier reads and writes."""
     history: defaultdict[Hashable, list[_Touch]] = defaultdict(list)
     divided = _divided_homes(stages)
+    # A core takes its stages in turn, so their buffers can only clash with homes.
+    with_homes = {home.buffer.memory for stage in stages for home, _ in stage.homes_used()}
+    latest: dict[str, Stage] = {}  # by executor
     for stage in stages:
         waits = dict.fromkeys(stage.waits)
-        for place, touch in _touches(stage):
+        for place, touch in _touches(stage, with_homes):
             kept, is_part = [touch], touch.home in divided
             for earlier in history[place]:
                 overlaps = earlier.low < touch.high and touch.low < earlier.high
@@ -34,6 +37,9 @@ def add_waits(stages: Sequence[Stage]) -> None:
                 if is_part or not (touch.is_write and covers):
                     kept.append(earlier)
             history[place] = kept
+        for executor in sorted(stage.executors()):
+            waits[latest.get(executor, stage)] = None
+            latest[executor] = stage
         stage.waits = [other for other in waits if other is not stage]
     _hold_launches(stages)
 
@@ -48,8 +54,8 @@ def _divided_homes(stages: Sequence[Stage]) -> set[Home]:
     return {home for home, parts in names.items() if len(parts) > 1}
 
 
-def _touches(stage: Stage) -> Iterator[tuple[Hashable, _Touch]]:
-    """A tensor is one place under its name, wherever it lives. So is each executor."""
+def _touches(stage: Stage, memories: set[str]) -> Iterator[tuple[Hashable, _Touch]]:
+    """A tensor is one place under its name, wherever it lives. Buffers count in `memories`."""
     for name in stage.reads:
         yield ("tensor", name), _Touch(0, 1, False, stage)
     for name in stage.writes:
@@ -57,9 +63,8 @@ def _touches(stage: Stage) -> Iterator[tuple[Hashable, _Touch]]:
     for home, is_write in stage.homes_used():
         yield (home.buffer.memory, home.core), _Touch(*_bytes(home.buffer), is_write, stage, home)
     for buffer, core in stage.buffers_used():
-        yield (buffer.memory, core), _Touch(*_bytes(buffer), True, stage)
-    for executor in sorted(stage.executors()):
-        yield executor, _Touch(0, 1, True, stage)
+        if buffer.memory in memories:
+            yield (buffer.memory, core), _Touch(*_bytes(buffer), True, stage)
 
 
 def _bytes(buffer: Buffer) -> tuple[int, int]:

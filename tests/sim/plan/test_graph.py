@@ -209,8 +209,8 @@ def _overrates_the_memory(monkeypatch):
 
 
 def _forgets_hazards(monkeypatch):
-    def touches(stage, touches=hazards._touches):
-        return (found for found in touches(stage) if found[0][0] != "global")
+    def touches(*arguments, touches=hazards._touches):
+        return (found for found in touches(*arguments) if found[0][0] != "global")
 
     monkeypatch.setattr(hazards, "_touches", touches)
 
