@@ -207,6 +207,13 @@ class Demands:
         return np.asarray(self.ones * self.uses.reuses[position].loads(buffers))
 
     @cached_property
+    def open_sums(self) -> Any:
+        """How many output tiles are begun before the first of them is finished."""
+        if not self.carries_sums.any():
+            return 1
+        return self.uses.reuses[self.uses.steps[0][0].writes[0]].tiles_to_hold()
+
+    @cached_property
     def spills(self) -> dict[int, Array]:
         """How often the partial sums at each position are stored, and as often loaded."""
         if not self.carries_sums.any():

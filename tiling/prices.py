@@ -222,7 +222,10 @@ class Prices:
         # One unit works beside the other, except on the first tile or the last.
         between = next(iter(self._tiler.feeds), demands.uses.steps[0][0].writes[0])
         turns = demands.turns if self._tiler.feeds else demands.own_tiles
-        return np.where(demands.copies[between] > 1, longest + (total - longest) / turns, total)
+        # Sums that grow side by side take a buffer each, and leave none for the other unit.
+        in_use = 1 if self._tiler.feeds else demands.open_sums
+        has_spare = (demands.copies[between] > 1) & (demands.copies[between] != in_use)
+        return np.where(has_spare, longest + (total - longest) / turns, total)
 
     @cached_property
     def _has_own_sums(self) -> bool:

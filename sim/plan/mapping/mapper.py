@@ -17,7 +17,7 @@ from tilespad.sim.plan.mapping.effort import THOROUGH, Effort, for_pins
 from tilespad.sim.plan.mapping.scouting import scouted
 from tilespad.sim.plan.mapping.shortlist import Shortlister, candidates, is_tile_open
 from tilespad.sim.plan.mapping.sieve import Sieve
-from tilespad.sim.plan.mapping.trials import TIE, Priced, Simulated, Trials, plan_of
+from tilespad.sim.plan.mapping.trials import TIE, Priced, Simulated, Trials, is_foreseeable, plan_of
 from tilespad.tiling.allocation import Room, may_be_placed
 from tilespad.tiling.candidates import neighbours
 from tilespad.tiling.grid import Grid, ascending
@@ -113,6 +113,8 @@ class Mapper:
 
     def _search(self, tiler: Tiler, setting: Setting, homes: Homes) -> Priced:
         effort, families = self._effort, self._families
+        if not effort.is_careful and is_foreseeable(self._cheapest(setting)):
+            effort = effort._replace(simulations=0)
         known = self._simulated.setdefault(setting.sources, {})
         trials = Trials(tiler, homes, self._weights(setting).dram_cycle, effort.steps, known)
         run = trials.explore if effort == THOROUGH else trials.run
@@ -130,8 +132,13 @@ class Mapper:
             on_chip = any(memory for memory, _ in setting.sources)
             families = self._families + self._among(near, on_chip=on_chip)
             run(self._ranked(setting, families), effort.simulations // 3, effort.worth)
-        cheapest = next(self._ranked(setting, families))
+        cheapest = next(self._ranked(setting, families)) if centre else self._cheapest(setting)
         return trials.winner(next(self._ranked(setting, families, TIE * cheapest.cost)))
+
+    def _cheapest(self, setting: Setting) -> Priced:
+        cheapest = self.price(setting)
+        assert cheapest
+        return cheapest
 
     def _among(self, grid: Grid, *, on_chip: bool = True) -> list[Prices]:
         shortlister = self._shortlister(on_chip=on_chip)

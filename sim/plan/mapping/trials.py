@@ -17,6 +17,7 @@ TIE = 1.01  # costs closer than this are equal, and then less DRAM traffic wins
 _LEADERS = 3
 _MOST_LOOKED_AT = 300
 _SAME_TRAFFIC = 1.001
+_BUSY, _IDLE = 0.95, 0.5  # of an op's cycles
 Simulated = dict[Choice, tuple[int, float]]  # the cores' cycles, and the DRAM's
 
 
@@ -102,6 +103,12 @@ class Trials:
         return priced._replace(cycles=cycles, dram_cycles=dram_cycles, cost=cost)
 
 
+def is_foreseeable(priced: Priced) -> bool:
+    """Where the kernels or the DRAM alone set the pace, the estimate is as good as a trial."""
+    *others, busiest = sorted((priced.kernel_cycles, priced.dram_cycles, priced.shared_cycles))
+    return busiest >= _BUSY * priced.cycles and max(others) <= _IDLE * priced.cycles
+
+
 def _by_sharing(mappings: Iterable[Priced]) -> dict[bool, list[Priced]]:
     found: dict[bool, list[Priced]] = {}
     for priced in mappings:
@@ -112,12 +119,14 @@ def _by_sharing(mappings: Iterable[Priced]) -> dict[bool, list[Priced]]:
 def _distinct(ranked: Iterable[Priced], most: int) -> Iterator[Priced]:
     """Without those that differ from a better one in nothing that the estimate can see."""
     seen = set[object]()
-    for priced in itertools.islice(ranked, _MOST_LOOKED_AT):
+    for priced in itertools.islice(ranked, _MOST_LOOKED_AT if most else 0):
         choice = priced.choice
         key = choice.tile, choice.buffers, choice.cores, round(priced.cycles)
-        if key not in seen and len(seen) < most:
+        if key not in seen:
             seen.add(key)
             yield priced
+            if len(seen) == most:
+                return
 
 
 def plan_of(tiler: Tiler, choice: Choice, homes: Homes) -> Plan:
