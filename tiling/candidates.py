@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -69,16 +70,25 @@ def _extents(tiler: Tiler, loop: int, density: float, fixed: Mapping[int, int]) 
     if loop in fixed:
         return [fixed[loop]]
     size, least = tiler.loops[loop], tiler.smallest()[loop]
-    counts = {size, 3} if density >= 0.5 else {size}
-    for step in range(int(size.bit_length() * density) + 1):
-        doublings, part = divmod(step / density, 1)
-        counts.add(int(2**doublings * (1 + part)))
-    if density >= 1 and loop in tiler.parallel:
-        counts |= {tiler.hardware.cores * rounds for rounds in _ROUNDS}
+    if size == 1:
+        return [1]
+    evens = _even_extents(size, density, tiler.hardware.cores if loop in tiler.parallel else 0)
     extents = {least, size}
-    for even in {pieces(size, count) for count in counts}:
+    for even in evens:
         steps = tiler.multiples(loop, even)
         extents |= {
             min(size, round_up(even, step)) for step in (steps if density > 2 else steps[-1:])
         }
     return sorted(extents)
+
+
+@lru_cache(maxsize=1024)
+def _even_extents(size: int, density: float, cores: int) -> frozenset[int]:
+    """For a ladder of counts, and for those that give each of the `cores` as many tiles."""
+    counts = {size, 3} if density >= 0.5 else {size}
+    for step in range(int(size.bit_length() * density) + 1):
+        doublings, part = divmod(step / density, 1)
+        counts.add(int(2**doublings * (1 + part)))
+    if density >= 1 and cores:
+        counts |= {cores * rounds for rounds in _ROUNDS}
+    return frozenset(pieces(size, count) for count in counts)

@@ -187,15 +187,16 @@ class ContractionTiler(Tiler):
 
     def multiples(self, loop: int, extent: int) -> Sequence[int]:
         """A side of the array, for a loop that alone makes up a dimension of the product."""
-        matrix, sides = self.hardware.matrix, self.matrix_loops[1:4]
-        is_alone = any([n for n in loops if self.loops[n] > 1] == [loop] for loops in sides)
-        is_short = extent <= max(matrix.rows, matrix.cols) // 2
+        matrix = self.hardware.matrix
+        if extent <= max(matrix.rows, matrix.cols) // 2 or loop not in self._lone_loops:
+            return (1,)
         products = rate_of(matrix, self.dtype)[0] if loop in self.reduced else 1
-        return (
-            (1,)
-            if is_short or not is_alone
-            else (1, products * matrix.rows, products * matrix.cols)
-        )
+        return 1, products * matrix.rows, products * matrix.cols
+
+    @cached_property
+    def _lone_loops(self) -> set[int]:
+        sides = ([n for n in loops if self.loops[n] > 1] for loops in self.matrix_loops[1:4])
+        return {side[0] for side in sides if len(side) == 1}
 
     def smallest(self) -> list[int]:
         """A single multiplication."""

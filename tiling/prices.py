@@ -5,7 +5,7 @@ core overlaps them, and that just ranks: the mapper simulates the best few.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +81,8 @@ class Prices:
         self.demands = demands
         self._tiler, self._table = demands.tiler, demands.table
         self._hardware = demands.tiler.hardware
-        self._moves: dict[int, Array] = {}
+        self._moves = cache(demands.moves)
+        self._known: dict[tuple[int, Source, bool, bool], _Transfers] = {}
 
     @cached_property
     def host_cycles(self) -> Array:
@@ -166,18 +167,19 @@ class Prices:
         self, sources: Sequence[Source], in_place: frozenset[int]
     ) -> tuple[list[_Transfers], list[_Transfers]]:
         demands, found = self.demands, (list[_Transfers](), list[_Transfers]())
+
+        def add(position: int, source: Source, writing: bool, is_spill: bool) -> None:
+            if (key := (position, source, writing, is_spill)) not in self._known:
+                count = demands.spills[position] if is_spill else self._moves(position)
+                self._known[key] = self._transfers(position, source, count, writing)
+            found[writing].append(self._known[key])
+
         for position, source in enumerate(sources):
             if position not in in_place and position in demands.uses.levels:
-                if position not in self._moves:
-                    self._moves[position] = demands.moves(position)
-                writing = demands.operands[position].role == "output"
-                found[writing].append(
-                    self._transfers(position, source, self._moves[position], writing)
-                )
-        for position, count in demands.spills.items():
-            source = sources[position] if position < len(sources) else Source()
-            for writing in () if position in in_place else (False, True):
-                found[writing].append(self._transfers(position, source, count, writing))
+                add(position, source, demands.operands[position].role == "output", False)
+        for position in demands.spills.keys() - in_place:
+            for writing in (False, True):
+                add(position, sources[position] if position < len(sources) else Source(), writing, True)
         return found
 
     def _transfers(self, position: int, source: Source, count: Any, writing: bool) -> _Transfers:

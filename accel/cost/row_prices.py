@@ -20,19 +20,24 @@ def run_prices(
 ) -> tuple[Any, Any]:
     """For each run of a long walk: its cycles, and the bytes that the device could move in the time
     that it takes from it. A stride of 0 is for a run that the next tile continues."""
+    path = narrowed(hardware, "clock_mhz", "dma", "memory")
+    if not np.any(stride_bytes):
+        cycles, size_bytes = _price(path, _SAMPLE_BYTES, 0, writing)
+        return cycles * (run_bytes / _SAMPLE_BYTES), size_bytes * (run_bytes / _SAMPLE_BYTES)
     run_bytes, stride_bytes = np.broadcast_arrays(run_bytes, np.abs(stride_bytes))
     is_stream = (stride_bytes <= run_bytes) | (run_bytes >= _LONG_BYTES)
     step = 2 ** np.maximum(0, np.floor(np.log2(run_bytes / _SIZES_PER_DOUBLING)))
     sizes = np.where(is_stream, _SAMPLE_BYTES, run_bytes // step * step).astype(np.int64)
     keys = sizes * _STRIDES + np.where(is_stream, 0, stride_bytes % _STRIDES).astype(np.int64)
-    known, inverse = np.unique(keys, return_inverse=True)
-    path = narrowed(hardware, "clock_mhz", "dma", "memory")
+    ordered = np.sort(keys, axis=None)  # `np.unique` is several times slower
+    known = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    inverse = known.searchsorted(keys)
     table = np.array([_price(path, *divmod(key, _STRIDES), writing) for key in known.tolist()])
     # Below a burst, a few more bytes cost nothing.
     geometry = hardware.memory.geometry
     assert geometry
     growth = np.where(is_stream | (run_bytes > geometry.burst_bytes), run_bytes / sizes, 1)
-    cycles, size_bytes = (column[inverse].reshape(keys.shape) * growth for column in table.T)
+    cycles, size_bytes = (column[inverse] * growth for column in table.T)
     return cycles, size_bytes
 
 

@@ -8,6 +8,7 @@ from tilespad.sim.graph.copies import is_movement
 from tilespad.sim.graph.groups import Group
 
 _FEW_OPS = 6
+_FOR_SMALL_OPS = 500  # tiles
 
 
 class Scope(NamedTuple):
@@ -20,11 +21,12 @@ class Scope(NamedTuple):
     hopeless: float  # times the cost of a mapping that is no larger
     worst: float = math.inf  # times the cost of the best of any size
     most_cuts: float = math.inf  # times as many tiles as with the largest that fit
+    largest: int = 0  # of the fine grid's tiles are priced like the coarse one's
     tries_one_core: bool = True  # if not, fewer cores get the tiles that suit them all
 
     def coarse(self) -> "Scope":
         """For an op that is not worth more."""
-        return self._replace(fine_tiles=0, rounds=0)
+        return self._replace(fine_tiles=min(self.fine_tiles, _FOR_SMALL_OPS), rounds=0)
 
 
 class Effort(NamedTuple):
@@ -44,7 +46,7 @@ class Effort(NamedTuple):
 
 
 _NARROW = Scope(
-    1000, 16_000, 1, kept=1, hopeless=1.1, worst=1.6, most_cuts=64, tries_one_core=False
+    150, 16_000, 1, 1, hopeless=1.1, worst=1.6, most_cuts=16, largest=120, tries_one_core=False
 )
 _WIDE, _WIDEST = (Scope(tiles, 16 * tiles, 2, kept=4, hopeless=1.5) for tiles in (800, 1500))
 QUICK = Effort(_NARROW, 2**16, simulations=12, steps=6000, worth=0.985, refinements=0)

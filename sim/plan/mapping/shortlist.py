@@ -103,10 +103,12 @@ class Shortlister:
 
     def picks_among(self, grids: Sequence[Grid], fixed: Mapping[int, int] | None = None) -> Picks:
         """A coarse grid, and perhaps a fine one. Told the `fixed` loops, it moves along others."""
-        coarse, *fine = self._worth_pricing(grids)
-        grid, numbers = reduce(Grid.joined, fine, coarse).distinct()
+        parts = self._worth_pricing(grids)
+        grid, numbers = reduce(Grid.joined, parts).distinct()
         table, breadths = TileTable(self._tiler, grid), np.full(grid.shape, _PLAIN)
-        breadths[numbers[: coarse.shape[0]]] = _COARSE
+        breadths[numbers[: parts[0].shape[0]]] = _COARSE
+        # The usual mappings have two buffers each, for which the largest tiles leave no room.
+        breadths[np.argsort(table.counts.prod(axis=0), kind="stable")[: self._scope.largest]] = _COARSE
         kept, families = list[Picks](), []
         for is_cut in (False, True):
             tiles = np.flatnonzero(table.is_cut == is_cut)
