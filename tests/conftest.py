@@ -44,7 +44,10 @@ def hasty_mapper():
             planner,
             "effort_for",
             lambda _: QUICK._replace(
-                scope=QUICK.scope._replace(tiles=120, fine_tiles=0), least_bytes=2**62, simulations=3, steps=1500
+                scope=QUICK.scope._replace(tiles=120, fine_tiles=0),
+                least_bytes=2**62,
+                simulations=3,
+                steps=1500,
             ),
         )
         yield

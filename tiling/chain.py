@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from tilespad._support.errors import TilespadError
@@ -158,6 +158,11 @@ class ChainTiler(Tiler):
     def layout(self, tile: Sequence[int]) -> Layout:
         """The last layer's, among the chain's operands."""
         return self._layouts(self._last.layout(tile))
+
+    @cached_property
+    def is_cut_alike(self) -> bool:
+        """The last layer's."""
+        return self._last.is_cut_alike
 
     def smallest(self) -> list[int]:
         """The last layer's."""

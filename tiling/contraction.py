@@ -103,6 +103,11 @@ class ContractionTiler(Tiler):
         return cache(self._layout)
 
     @cached_property
+    def is_cut_alike(self) -> bool:
+        """The matrix unit adds to earlier sums for free, and an epilogue needs their buffer anyway."""
+        return self.unit == "matrix" and self._has_epilogue
+
+    @cached_property
     def _has_epilogue(self) -> bool:
         """The matrix unit can round its own result; anything more is the vector unit's work."""
         ops = [instruction.op for instruction in self.program.instructions]

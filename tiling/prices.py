@@ -4,6 +4,7 @@ Kernels and transfers are priced by the machine's own functions. What is added h
 core overlaps them, and that just ranks: the mapper simulates the best few.
 """
 
+import copy
 from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from tilespad.accel.cost.least import LeastCost
 from tilespad.accel.counters.energy import energy_pj, host_pj_per_cycle
 from tilespad.accel.counters.meters import Tally
 from tilespad.accel.isa.dtypes import Array
+from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip, own_memories
 from tilespad.tiling.demands import Demands
 from tilespad.tiling.reuse import turns_of
@@ -84,10 +86,17 @@ class Prices:
         self._moves = cache(demands.moves)
         self._known: dict[tuple[int, Source, bool, bool], _Transfers] = {}
 
-    @cached_property
+    def fed_by(self, hardware: Hardware) -> "Prices":
+        """As `TileTable.fed_by`. The two share what the kernels take, and what is moved."""
+        _ = self.kernel_cycles, self._for_steps
+        other = copy.copy(self)
+        other._hardware, other._table, other._known = hardware, self._table.fed_by(hardware), {}
+        return other
+
+    @property
     def host_cycles(self) -> Array:
         """For staging."""
-        return self.demands.of_tiles(self._table.host_cycles)
+        return self.demands.of_tiles(self._table.host_cycles())
 
     def costs(self, found: Estimate, weights: Weights) -> Array:
         """One number for each mapping, in cycles. Those too long to simulate come last."""
@@ -179,7 +188,12 @@ class Prices:
                 add(position, source, demands.operands[position].role == "output", False)
         for position in demands.spills.keys() - in_place:
             for writing in (False, True):
-                add(position, sources[position] if position < len(sources) else Source(), writing, True)
+                add(
+                    position,
+                    sources[position] if position < len(sources) else Source(),
+                    writing,
+                    True,
+                )
         return found
 
     def _transfers(self, position: int, source: Source, count: Any, writing: bool) -> _Transfers:

@@ -1,5 +1,6 @@
 """What one tile takes, for each tile of a grid, whichever mappings use it."""
 
+import copy
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -17,6 +18,7 @@ from tilespad.accel.cost.vector import KernelCost
 from tilespad.accel.isa.commands import Kernel, VectorKernel
 from tilespad.accel.isa.dtypes import Array, bytes_for
 from tilespad.accel.isa.stages import HostWork
+from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import OnChip, reaching
 from tilespad.tiling.grid import Grid
 from tilespad.tiling.launch import is_copied
@@ -24,6 +26,7 @@ from tilespad.tiling.operands import Operand, followed, leaders
 from tilespad.tiling.plan import Body, Step, steps_in
 from tilespad.tiling.tiler import Tiler
 
+_FED = ("host_cycles", "transfer")  # what depends on more than the cores
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
@@ -39,7 +42,7 @@ class StepTime(NamedTuple):
 def _remembered(method: _Method) -> _Method:
     @wraps(method)
     def remembering(table: "TileTable", *arguments: Hashable) -> Any:
-        if (key := (method, *arguments)) not in table.known:
+        if (key := (method.__name__, *arguments)) not in table.known:
             table.known[key] = method(table, *arguments)
         return table.known[key]
 
@@ -50,12 +53,19 @@ class TileTable:
     """Its arrays are flat, with an entry for each tile, and are worked out once."""
 
     def __init__(self, tiler: Tiler, grid: Grid) -> None:
-        self.tiler, self.grid = tiler, grid
-        self.known: dict[Hashable, Any] = {}
+        self.tiler, self.grid, self.hardware = tiler, grid, tiler.hardware
+        self.known: dict[tuple[Hashable, ...], Any] = {}
         # NumPy's time goes by the call, so what all tiles share is a plain number.
         self._own = list(map(_plain_if_uniform, grid.own))
         self.extents = followed(self._own, tiler.derived)
         self._counts = list(map(_plain_if_uniform, grid.counts[: len(self._own)]))
+
+    def fed_by(self, hardware: Hardware) -> "TileTable":
+        """For the same cores, with another host and other memories behind their DMAs."""
+        other = copy.copy(self)
+        other.hardware = hardware
+        other.known = {key: value for key, value in self.known.items() if key[0] not in _FED}
+        return other
 
     def flat(self, values: Any) -> Array:
         """From what broadcasts against the grid."""
@@ -91,10 +101,10 @@ class TileTable:
         """Of use to an operand that is not held."""
         return self.flat(self.tiler.copies(position, operand, self.extents, limits.BUFFERS))
 
-    @cached_property
+    @_remembered
     def host_cycles(self) -> Array:
         """Staging: a descriptor for each tile or gathered row, or a copy of each run."""
-        tiler, hardware, work = self.tiler, self.tiler.hardware, HostWork()
+        tiler, hardware, work = self.tiler, self.hardware, HostWork()
         for operand in tiler.streamed:
             if is_copied(operand) or operand.access.gather:
                 size = operand.distinct_bytes(tiler.loops, self.extents)
@@ -112,7 +122,7 @@ class TileTable:
     def transfer(self, operand: Operand, memory: OnChip | None, writing: bool) -> LeastCost:
         """Of the operand's average tile, between its buffer and `memory` or the DRAM."""
         runs, run_bytes, aligned_bytes, stride_bytes = self._runs(operand)
-        hardware = self.tiler.hardware
+        hardware = self.hardware
         cost = dma_cost(
             runs,
             run_bytes,

@@ -215,6 +215,11 @@ class Tiler:
         """The operands and a job's body for a tile."""
         return self.whole_layout
 
+    @cached_property
+    def is_cut_alike(self) -> bool:
+        """Whether the layout for cut sums also has the buffers and the cycles of whole ones."""
+        return self.layout(self.loops) is self.layout([1] * len(self.loops))
+
     def copies(self, position: int, operand: Operand, tile: Sequence[Any], buffers: Any) -> Any:
         """How many buffers an operand gets. A graph's plan gives none more than it has tiles."""
         if operand.shares is not None or position in self.in_place:

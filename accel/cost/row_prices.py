@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tilespad.accel.cost.rows import Walk
+from tilespad.accel.cost.rows import Walk, dram_path
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.narrowing import narrowed
 
 _LONG_BYTES = 2**15  # a longer run is priced as a stream
 _SAMPLE_BYTES, _SAMPLE_RUNS = 2**17, 64
@@ -20,7 +19,7 @@ def run_prices(
 ) -> tuple[Any, Any]:
     """For each run of a long walk: its cycles, and the bytes that the device could move in the time
     that it takes from it. A stride of 0 is for a run that the next tile continues."""
-    path = narrowed(hardware, "clock_mhz", "dma", "memory")
+    path = dram_path(hardware)
     if not np.any(stride_bytes):
         cycles, size_bytes = _price(path, _SAMPLE_BYTES, 0, writing)
         return cycles * (run_bytes / _SAMPLE_BYTES), size_bytes * (run_bytes / _SAMPLE_BYTES)

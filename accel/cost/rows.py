@@ -12,6 +12,7 @@ from tilespad.accel.cost.controller import Found, Parts, Served
 from tilespad.accel.cost.transfers import Runs, run_starts
 from tilespad.accel.cost.visits import burst_ranges, first_steps
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.narrowing import narrowed
 
 _FEW = 8  # banks or channels; a transfer that takes more counts as spread over all
 _PHASES = 8  # starts within a stripe that are told apart
@@ -173,4 +174,14 @@ class Walks:
         return stripe, self._get(phase + straddles * (self._word_bytes - 1))
 
 
-walks_of = lru_cache(maxsize=1024)(Walks)
+_shared_walks = lru_cache(maxsize=2048)(Walks)
+
+
+def walks_of(hardware: Hardware, writing: bool, runs: Runs) -> Walks:
+    """Systems that differ only beyond the DMA share them."""
+    return _shared_walks(dram_path(hardware), writing, runs)
+
+
+def dram_path(hardware: Hardware) -> Hardware:
+    """All that a walk depends on."""
+    return narrowed(hardware, "clock_mhz", "dma", "memory")

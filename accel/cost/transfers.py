@@ -11,6 +11,7 @@ from tilespad.accel.cost.channel import Bursts, Stretch, channel_for
 from tilespad.accel.isa.commands import Region
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.narrowing import narrowed
 
 _MOST_REMEMBERED = 256
 _MOST_KEPT_RUNS = 512
@@ -107,7 +108,12 @@ class Transfers:
         )
 
 
-transfers_for = lru_cache(maxsize=8)(Transfers)
+_shared_transfers = lru_cache(maxsize=8)(Transfers)
+
+
+def transfers_for(hardware: Hardware) -> Transfers:
+    """Systems with one DMA and one memory share them, as the points of a sweep may."""
+    return _shared_transfers(narrowed(hardware, "dma", "memory"))
 
 
 @lru_cache(maxsize=64)

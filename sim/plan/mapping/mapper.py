@@ -75,12 +75,11 @@ class Mapper:
         # Without a shared SRAM, several cores give no tensor of a chain a home that its mapper sees.
         has_homes = not tiler.derived or pools_of(tiler.hardware, tiler.hardware.cores)
         on_chip = bool(has_homes) and not is_fixed
-        shortlister = self._shortlister(on_chip=on_chip)
         if effort.is_careful or is_bound:
+            shortlister = self._shortlister(on_chip=on_chip)
             self._families = shortlister.priced(shortlister.picks())
         else:
-            picks = scouted(tiler, self._early_weights(), self._scope, on_chip=on_chip)
-            self._families = shortlister.priced(picks)
+            self._families = scouted(tiler, self._early_weights(), self._scope, on_chip=on_chip)
         if is_fixed or self._menu.pins:
             in_dram = (Source(),) * len(tiler.streamed)
             best = self.price(Setting(in_dram, tuple(tiler.rooms), tiler.hardware.cores, 0))

@@ -1,14 +1,14 @@
-"""Which tiles a large graph's mapper goes on with, remembered from one run to the next.
+"""A large graph's shortlists, remembered from one run to the next, as for a sweep's points.
 
 The scout works on a tiler that is built from its cache's key alone, so a run gets the same answer
 whatever ran before it. That key leaves out all that says little about which tiles are good.
 """
 
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from tilespad.accel.spec.dram import nominal_gigabytes_per_second
 from tilespad.accel.spec.hardware import Hardware
@@ -17,31 +17,56 @@ from tilespad.sim.plan.mapping.effort import Scope
 from tilespad.sim.plan.mapping.shortlist import Picks, Shortlister
 from tilespad.tiling.menu import Menu
 from tilespad.tiling.plan import steps_in
-from tilespad.tiling.prices import Weights
+from tilespad.tiling.prices import Prices, Weights
 from tilespad.tiling.tiler import Tiler
 
-_MOST_KEPT = 4096  # of a few kilobytes each
-_KEPT: OrderedDict[Hashable, Picks] = OrderedDict()
+_Value = TypeVar("_Value")
 _KEYS = ("clock_mhz", "cores", "sram", "scratchpad", "vector", "dma", "memory", "l2", "host")
 _BUSES_PER_FLAT_DRAM = 3
 _SLOWDOWNS = (1, 8)  # of the DRAM, under each of which the tiles are ranked
 
 
-def scouted(tiler: Tiler, weights: Weights, scope: Scope, *, on_chip: bool) -> Picks:
-    """The best, on a fast DRAM or a slow one. Raises if nothing fits."""
-    hardware, slowdowns = tiler.hardware, (1,) if weights.on_chip_pj else _SLOWDOWNS
+class _Recent(Generic[_Value]):
+    """Like `lru_cache`, for values that are made from more than can be kept in a key."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._values = most, OrderedDict[Hashable, _Value]()
+
+    def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
+        self._values[key] = value = self._values.pop(key, None) or make()
+        if len(self._values) > self._most:
+            self._values.popitem(last=False)
+        return value
+
+    def clear(self) -> None:
+        self._values.clear()
+
+
+_PICKS = _Recent[Picks](2048)  # of some kilobytes each
+_PRICES = _Recent[list[Prices]](160)  # of about half a megabyte each
+
+
+def forget_shortlists() -> None:
+    """Frees their memory. No result changes."""
+    for recent in (_PICKS, _PRICES):
+        recent.clear()
+
+
+def scouted(tiler: Tiler, weights: Weights, scope: Scope, *, on_chip: bool) -> list[Prices]:
+    """The best mappings, on a fast DRAM or a slow one. Raises if nothing fits."""
+    hardware = tiler.hardware
     if not weights.on_chip_pj:  # energy depends on nearly every key
         hardware = _scouting(hardware, any(layer.unit == "matrix" for layer in tiler.layers))
     key = hardware, _identity(tiler), weights, scope, on_chip
-    if (picks := _KEPT.pop(key, None)) is None:
-        scout = tiler.on(hardware)
-        picks = Shortlister(
+
+    def searched() -> list[Prices]:
+        scout, slowdowns = tiler.on(hardware), (1,) if weights.on_chip_pj else _SLOWDOWNS
+        shortlister = Shortlister(
             scout, Menu(scout), weights, scope, on_chip=on_chip, slowdowns=slowdowns
-        ).picks()
-    _KEPT[key] = picks
-    if len(_KEPT) > _MOST_KEPT:
-        _KEPT.popitem(last=False)
-    return picks
+        )
+        return shortlister.priced(_PICKS.get(key, shortlister.picks))
+
+    return [prices.fed_by(tiler.hardware) for prices in _PRICES.get(key, searched)]
 
 
 @lru_cache(maxsize=16)

@@ -108,10 +108,12 @@ class Shortlister:
         table, breadths = TileTable(self._tiler, grid), np.full(grid.shape, _PLAIN)
         breadths[numbers[: parts[0].shape[0]]] = _COARSE
         # The usual mappings have two buffers each, for which the largest tiles leave no room.
-        breadths[np.argsort(table.counts.prod(axis=0), kind="stable")[: self._scope.largest]] = _COARSE
+        breadths[np.argsort(table.counts.prod(axis=0), kind="stable")[: self._scope.largest]] = (
+            _COARSE
+        )
         kept, families = list[Picks](), []
         for is_cut in (False, True):
-            tiles = np.flatnonzero(table.is_cut == is_cut)
+            tiles = np.flatnonzero(self._as_cut(table.is_cut) == is_cut)
             rows = Rows.of(tiles, 0 * tiles).crossed("nest", range(len(self._menu.nests)))
             if len(tiles) > _FEW_TILES:
                 if not breadths[tiles].any():
@@ -142,11 +144,15 @@ class Shortlister:
         table, count, families = TileTable(self._tiler, grid), len(self._menu.nests), []
         every = Rows.of(*np.divmod(np.unique(tiles * count + picks.nests), count))
         for is_cut in (False, True):
-            if len((rows := every.picked(table.is_cut[every.tile] == is_cut)).tile):
+            if len((rows := every.picked(self._as_cut(table.is_cut[every.tile]) == is_cut)).tile):
                 families.append(self._expanded(table, rows, _EVERYTHING, is_cut=is_cut))
         if not (families := [demands for demands in families if len(demands.ones)]):
             raise self._sieve.failure()
         return list(map(Prices, self._sieve.most_split(families)))
+
+    def _as_cut(self, is_cut: Array) -> Array:
+        """Tiles that are priced with one layout are priced together, in half the time."""
+        return is_cut | (self._tiler.is_cut_alike and not self._weights.on_chip_pj)
 
     def _worth_pricing(self, grids: Sequence[Grid]) -> list[Grid]:
         """The tiles that could do, in a row, without those that are needlessly small."""
@@ -182,7 +188,7 @@ class Shortlister:
         """The chosen mappings on neighbouring tiles."""
         rows, is_cut = demands.rows.picked(chosen), demands.is_cut
         near, origins = neighbours(self._tiler, demands.table.grid.subset(rows.tile), fixed)
-        allowed = self._sieve.tiles(near) & (near.is_cut == is_cut)
+        allowed = self._sieve.tiles(near) & (self._as_cut(near.is_cut) == is_cut)
         grid, tiles = near.subset(allowed).distinct()
         rows = rows.picked(origins[allowed])._replace(tile=tiles)
         running = self._sieve.running(TileTable(self._tiler, grid), rows, is_cut=is_cut)
@@ -226,7 +232,11 @@ class Shortlister:
         """Each row's best rank in its kind, with all operands in one of the places; and its size."""
         scope, ends = self._scope, np.cumsum([len(demands.ones) for demands in families])[:-1]
         total_bytes, cores, bufferings = np.concatenate(
-            [(d.total_bytes(), d.cores, 2 * d.rows.buffering + d.is_cut) for d in families], axis=1
+            [
+                (d.total_bytes(), d.cores, 2 * d.rows.buffering + d.of_tiles(d.table.is_cut))
+                for d in families
+            ],
+            axis=1,
         )
         best, sizes = np.full(len(cores), np.inf), (2 * np.log2(total_bytes)).astype(int)
         is_alone = (cores == 1) & (self._tiler.hardware.cores > 1) & scope.tries_one_core
