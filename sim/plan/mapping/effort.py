@@ -22,6 +22,8 @@ class Scope(NamedTuple):
     worst: float = math.inf  # times the cost of the best of any size
     most_cuts: float = math.inf  # times as many tiles as with the largest that fit
     largest: int = 0  # of the fine grid's tiles are priced like the coarse one's
+    most_usual: float = math.inf  # of its others, evenly spread
+    short_sum: int = 0  # one of up to so many terms is cut only for lack of room
     tries_one_core: bool = True  # if not, fewer cores get the tiles that suit them all
 
     def coarse(self) -> "Scope":
@@ -46,7 +48,17 @@ class Effort(NamedTuple):
 
 
 _NARROW = Scope(
-    150, 16_000, 1, 1, hopeless=1.1, worst=1.6, most_cuts=16, largest=120, tries_one_core=False
+    150,
+    16_000,
+    1,
+    1,
+    hopeless=1.1,
+    worst=1.6,
+    most_cuts=16,
+    largest=120,
+    most_usual=500,
+    short_sum=32,
+    tries_one_core=False,
 )
 _WIDE, _WIDEST = (Scope(tiles, 16 * tiles, 2, kept=4, hopeless=1.5) for tiles in (800, 1500))
 QUICK = Effort(_NARROW, 2**16, simulations=12, steps=6000, worth=0.985, refinements=0)

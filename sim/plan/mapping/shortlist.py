@@ -1,5 +1,6 @@
 """The mappings of one tiler that are worth pricing again for each setting."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial, reduce
@@ -103,14 +104,7 @@ class Shortlister:
 
     def picks_among(self, grids: Sequence[Grid], fixed: Mapping[int, int] | None = None) -> Picks:
         """A coarse grid, and perhaps a fine one. Told the `fixed` loops, it moves along others."""
-        parts = self._worth_pricing(grids)
-        grid, numbers = reduce(Grid.joined, parts).distinct()
-        table, breadths = TileTable(self._tiler, grid), np.full(grid.shape, _PLAIN)
-        breadths[numbers[: parts[0].shape[0]]] = _COARSE
-        # The usual mappings have two buffers each, for which the largest tiles leave no room.
-        breadths[np.argsort(table.counts.prod(axis=0), kind="stable")[: self._scope.largest]] = (
-            _COARSE
-        )
+        table, breadths = self._first_tiles(grids)
         kept, families = list[Picks](), []
         for is_cut in (False, True):
             tiles = np.flatnonzero(self._as_cut(table.is_cut) == is_cut)
@@ -150,21 +144,46 @@ class Shortlister:
             raise self._sieve.failure()
         return list(map(Prices, self._sieve.most_split(families)))
 
+    def _first_tiles(self, grids: Sequence[Grid]) -> tuple[TileTable, Array]:
+        """With how many mappings are tried on each."""
+        scope, parts = self._scope, self._worth_pricing(grids)
+        grid, numbers = reduce(Grid.joined, parts).distinct()
+        breadths = np.full(grid.shape, _PLAIN)
+        breadths[numbers[: parts[0].shape[0]]] = _COARSE
+        # The usual mappings have two buffers each, for which the largest tiles leave no room.
+        order = np.argsort(grid.product(grid.counts, range(len(grid.own))), kind="stable")
+        breadths[order[: scope.largest]] = _COARSE
+        plain = order[breadths[order] == _PLAIN]
+        if len(plain) > scope.most_usual:
+            is_kept = breadths > _PLAIN
+            is_kept[plain[np.linspace(0, len(plain) - 1, int(scope.most_usual)).astype(int)]] = True
+            grid, breadths = grid.subset(is_kept), breadths[is_kept]
+        return TileTable(self._tiler, grid), breadths
+
     def _as_cut(self, is_cut: Array) -> Array:
         """Tiles that are priced with one layout are priced together, in half the time."""
         return is_cut | (self._tiler.is_cut_alike and not self._weights.on_chip_pj)
 
     def _worth_pricing(self, grids: Sequence[Grid]) -> list[Grid]:
         """The tiles that could do, in a row, without those that are needlessly small."""
-        tiler, masks = self._tiler, list(map(self._sieve.tiles, grids))
+        tiler, scope, masks = self._tiler, self._scope, list(map(self._sieve.tiles, grids))
         cuts = [grid.for_each(grid.product(grid.counts, range(len(grid.own)))) for grid in grids]
-        fewest = min(n.min(initial=np.inf, where=m) for n, m in zip(cuts, masks, strict=True))
-        # The sieve counts on one buffer each, and traffic grows faster than a tile shrinks.
-        fewest *= self._menu.bufferings[0].buffers ** 2
-        most = self._scope.most_cuts * max(fewest, _CUTS_PER_CORE * tiler.hardware.cores)
+
+        def fewest_among(masks: Sequence[Array]) -> float:
+            return float(
+                min(n.min(initial=np.inf, where=m) for n, m in zip(cuts, masks, strict=True))
+            )
+
         smallest = cuts[0].max(initial=0, where=masks[0])  # in case no other fits after all
+        # The sieve counts on one buffer each, and traffic grows faster than a tile shrinks.
+        fewest = fewest_among(masks) * self._menu.bufferings[0].buffers ** 2
+        fewest = max(fewest, _CUTS_PER_CORE * tiler.hardware.cores)
+        if math.prod(tiler.loops[loop] for loop in tiler.reduced) <= scope.short_sum:
+            uncut = [mask & ~grid.is_cut for grid, mask in zip(grids, masks, strict=True)]
+            if fewest_among(uncut) <= 2 * fewest < smallest / scope.most_cuts:
+                masks, smallest = uncut, cuts[0].max(initial=0, where=uncut[0])
         return [
-            grid.subset(mask & ((count <= most) | (count == smallest)))
+            grid.subset(mask & ((count <= scope.most_cuts * fewest) | (count == smallest)))
             for grid, mask, count in zip(grids, masks, cuts, strict=True)
         ]
 

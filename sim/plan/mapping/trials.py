@@ -17,7 +17,7 @@ TIE = 1.01  # costs closer than this are equal, and then less DRAM traffic wins
 _LEADERS = 3
 _MOST_LOOKED_AT = 300
 _SAME_TRAFFIC = 1.001
-_BUSY, _IDLE = 0.95, 0.5  # of an op's cycles
+_BUSY, _BUSY_ALONE, _IDLE = 0.95, 0.9, 0.5  # of an op's cycles
 Simulated = dict[Choice, tuple[int, float]]  # the cores' cycles, and the DRAM's
 
 
@@ -106,6 +106,8 @@ class Trials:
 def is_foreseeable(priced: Priced) -> bool:
     """Where the kernels or the DRAM alone set the pace, the estimate is as good as a trial."""
     *others, busiest = sorted((priced.kernel_cycles, priced.dram_cycles, priced.shared_cycles))
+    if priced.choice.cores == 1:  # it has no rivals, and shares no reads
+        return busiest >= _BUSY_ALONE * priced.cycles
     return busiest >= _BUSY * priced.cycles and max(others) <= _IDLE * priced.cycles
 
 

@@ -31,7 +31,9 @@ _MOST_MISSES = 2  # longer chains in a row that gain nothing
 _LARGE = 0.1  # of a core's largest SRAM
 _FOR_HOMES = 0.55  # of an SRAM, since neighbours want theirs too
 # With few ops, a chain in doubt is better offered: the plan without chains is simulated too.
-_DRAM_WEIGHTS = {False: 0.06, True: 0.25}
+_DRAM_WEIGHTS = {False: 0.15, True: 0.25}
+# A chain is priced only if it could win with so many times the cycles of its uncut kernels.
+_SLACKS = {False: 1.03, True: TIE}
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +118,7 @@ class _Chainer:
     def cut(self, run: Sequence[Op]) -> list[_Link]:
         """By dynamic programming over where the last chain starts."""
         best: list[tuple[float, list[_Link]]] = [(0, [])]
+        slack = _SLACKS[self._variants.effort.is_careful]
         for end in range(1, len(run) + 1):
             least: tuple[float, list[_Link]] = (math.inf, [])
             misses = 0
@@ -130,7 +133,7 @@ class _Chainer:
                 cost = before + kernel_cycles * TIE
                 try:
                     if cost < least[0] and len(layers) > 1:
-                        cost = before + uncut_kernel_cycles(self._chain_tiler(layers)) * TIE
+                        cost = before + uncut_kernel_cycles(self._chain_tiler(layers)) * slack
                     if cost < least[0]:
                         op = self._op_of(layers)
                         cost = before + self._cost(op).cost * (TIE if len(layers) > 1 else 1)
