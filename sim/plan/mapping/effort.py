@@ -61,7 +61,7 @@ _NARROW = Scope(
     tries_one_core=False,
 )
 _WIDE, _WIDEST = (Scope(tiles, 16 * tiles, 2, kept=4, hopeless=1.5) for tiles in (800, 1500))
-QUICK = Effort(_NARROW, 2**16, simulations=12, steps=6000, worth=0.985, refinements=0)
+QUICK = Effort(_NARROW, 2**16, simulations=12, steps=3000, worth=0.985, refinements=0)
 CAREFUL = Effort(_WIDE, 2**15, simulations=12, steps=6000, worth=1.08, refinements=1)
 THOROUGH = Effort(_WIDEST, 2**14, simulations=40, steps=12_000, worth=1.2, refinements=2)
 

@@ -102,17 +102,24 @@ class Mapper:
             self._best[setting] = next(self._ranked(setting, self._families), None)
         return self._best[setting]
 
-    def choose(self, tiler: Tiler, setting: Setting, homes: Homes) -> tuple[Plan, Priced]:
-        """The plan for one of the patterns that this serves, and its simulated cycles."""
+    def choose(
+        self, tiler: Tiler, setting: Setting, homes: Homes, slight_cycles: float = 0
+    ) -> tuple[Plan, Priced]:
+        """The plan for one of the patterns that this serves, and its cycles.
+
+        In a large graph, one that takes less than `slight_cycles` is not worth simulating.
+        """
         tiler = tiler.within(setting.rooms, self.in_place(setting.sources))
         if setting not in self._chosen:
-            self._chosen[setting] = self._search(tiler, setting, homes)
+            self._chosen[setting] = self._search(tiler, setting, homes, slight_cycles)
         best = self._chosen[setting]
         return plan_of(tiler, best.choice, homes), best
 
-    def _search(self, tiler: Tiler, setting: Setting, homes: Homes) -> Priced:
+    def _search(self, tiler: Tiler, setting: Setting, homes: Homes, slight_cycles: float) -> Priced:
         effort, families = self._effort, self._families
-        if not effort.is_careful and is_foreseeable(self._cheapest(setting)):
+        cheapest = self.price(setting)
+        assert cheapest
+        if not effort.is_careful and (cheapest.cycles < slight_cycles or is_foreseeable(cheapest)):
             effort = effort._replace(simulations=0)
         known = self._simulated.setdefault(setting.sources, {})
         trials = Trials(tiler, homes, self._weights(setting).dram_cycle, effort.steps, known)
@@ -131,13 +138,8 @@ class Mapper:
             on_chip = any(memory for memory, _ in setting.sources)
             families = self._families + self._among(near, on_chip=on_chip)
             run(self._ranked(setting, families), effort.simulations // 3, effort.worth)
-        cheapest = next(self._ranked(setting, families)) if centre else self._cheapest(setting)
+        cheapest = next(self._ranked(setting, families)) if centre else cheapest
         return trials.winner(next(self._ranked(setting, families, TIE * cheapest.cost)))
-
-    def _cheapest(self, setting: Setting) -> Priced:
-        cheapest = self.price(setting)
-        assert cheapest
-        return cheapest
 
     def _among(self, grid: Grid, *, on_chip: bool = True) -> list[Prices]:
         shortlister = self._shortlister(on_chip=on_chip)

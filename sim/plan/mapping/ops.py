@@ -78,10 +78,12 @@ class Op:
         settings = self.settings(lambda _: Source(), whole_rooms(hardware), hardware.cores)
         return self.mapped([setting._replace(is_first=True) for setting in settings], {})
 
-    def mapped(self, settings: Sequence[Setting], homes: Homes) -> list[tuple[Plan, Priced]]:
+    def mapped(
+        self, settings: Sequence[Setting], homes: Homes, slight_cycles: float = 0
+    ) -> list[tuple[Plan, Priced]]:
         """Each pattern's plan. None takes more cores than the one that the op's mapping describes."""
         main = leading(self.tilers)
-        chosen = self.mappers[main].choose(self.tilers[main], settings[main], homes)
+        chosen = self.mappers[main].choose(self.tilers[main], settings[main], homes, slight_cycles)
 
         def within(mapper: Mapper, setting: Setting) -> Setting:
             fewer = setting._replace(cores=chosen[1].choice.cores)
@@ -90,7 +92,7 @@ class Op:
         return [
             chosen
             if n == main
-            else mapper.choose(self.tilers[n], within(mapper, settings[n]), homes)
+            else mapper.choose(self.tilers[n], within(mapper, settings[n]), homes, slight_cycles)
             for n, mapper in enumerate(self.mappers)
         ]
 

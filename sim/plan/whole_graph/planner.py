@@ -36,6 +36,7 @@ from tilespad.tiling.launch import stages_of
 from tilespad.tiling.mapping import OpMapping, mappings_of
 from tilespad.tiling.prices import Source
 
+_SLIGHT = 0.08  # of the average op's cycles
 _SHORT = 100  # times the wait for a launch and the DRAM
 # Estimates that differ by less are settled by simulation: a bound, and those of whole drafts.
 _MARGIN, _WIDE_MARGIN = 1.1, 1.3
@@ -129,6 +130,8 @@ def _drafted(
     copies = [s for s in dict.fromkeys(draft.stored.values()) if s.homes and not s.is_kept]
     copies.sort(key=lambda stored: -stored.waves[0])
     idle = IdleTime(draft)
+    cycles = [draft.cost(op, n).cycles for n, wave in enumerate(draft.waves) for op in wave.cores]
+    slight_cycles = _SLIGHT * sum(cycles) / max(1, len(cycles))
     for number, wave in enumerate(draft.waves):
         progress(number / len(draft.waves))
         for op in wave.cores:
@@ -138,7 +141,7 @@ def _drafted(
             draft.fetch({stored: stored.homes}, number)
             idle.spend(number, 0)
         for op in wave.cores:
-            _map(draft, op, number)
+            _map(draft, op, number, slight_cycles)
         plans = [plan for op in wave.cores for plan, _ in draft.plans[op]]
         for buffer in (buffer for plan in plans for some in plan.buffers for buffer in some):
             draft.space.reserve(buffer, [number])
@@ -150,13 +153,13 @@ def _drafted(
     return draft
 
 
-def _map(draft: Draft, op: Op, wave: int) -> None:
+def _map(draft: Draft, op: Op, wave: int, slight_cycles: float) -> None:
     cores, homes = draft.waves[wave].cores[op], draft.homes_of(op)
     settings = op.settings(
         draft.source_of(op), draft.space.rooms(wave), len(cores), draft.dram_weight(wave)
     )
     with located(op.group.nodes[0].label):
-        chosen = op.mapped(list(settings), homes)
+        chosen = op.mapped(list(settings), homes, slight_cycles)
     draft.plans[op] = [(plan, cores[: priced.choice.cores]) for plan, priced in chosen]
     draft.costs[op] = total_cost([priced for _, priced in chosen])
 

@@ -8,6 +8,7 @@ import pytest
 from helpers import normal, run_op, scenario, timing
 
 import tilespad
+from tilespad.sim.plan.mapping.mapper import Mapper
 
 GRAPH = {"schedule.plan": "graph"}
 
@@ -109,3 +110,17 @@ def test_a_sweeps_objective_reaches_the_mapper():
     assert frugal[1] == quick[1]
     alone = timing(workload, settings | GRAPH | {"schedule.objective": "energy"}, "ascend-mini")
     assert alone["energy_pj"] == frugal[0]["energy_pj"]
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_is_priced_near_what_the_machine_takes(causal, monkeypatch):
+    estimates = []
+
+    def price(self, setting, price=Mapper.price):
+        estimates.append(price(self, setting))
+        return estimates[-1]
+
+    monkeypatch.setattr(Mapper, "price", price)
+    workload = scenario("attention", *[(1, 2, 512, 64)] * 3, causal=causal)
+    cycles = timing(workload, GRAPH, "edge-npu")["cycles"]["total"]
+    assert 0.75 * cycles < estimates[-1].cycles < 1.25 * cycles
