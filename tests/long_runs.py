@@ -155,7 +155,8 @@ class LongRun:
     def _add(self, op, shapes, **keys):
         inputs = [self._tensor(f"t{n}", shape) for n, shape in enumerate(shapes)]
         pins = {"tile": self._tile}
-        if op in ("matmul", "conv") and self._pick([False, True]):
+        is_in_blocks = self._schedule["dealing"] == "blocks"
+        if op in ("matmul", "conv") and self._pick([False, True]) and is_in_blocks:
             pins["order"] = self._random.sample(list(self._tile), len(self._tile))
         schedule = {"mapping": pins}
         self._ops.append({"op": op, "inputs": inputs, "output": "y", "schedule": schedule, **keys})

@@ -7,7 +7,7 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -166,7 +166,8 @@ class FastForward:
         steps = sum(core.steps for core in cores)
         for track, end, busy_cycles in saved.tracks:
             track.repeat(track.since(end, busy_cycles), period_cycles, times)
-        self._chip.visit(Leap(env.now, times * period_cycles, (times * gain for gain in gains)))
+        with closing(Leap(env.now, times * period_cycles, (times * n for n in gains))) as leap:
+            self._chip.visit(leap)
         env.leap(times * period_cycles, self._host.alarm)
         moves.make(times, env.now)
         self._run.measurement.skipped_steps += sum(core.steps for core in cores) - steps

@@ -4,7 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from copy import copy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tilespad.accel.isa.stages import Fetch, HostStage, Stage
 
@@ -23,7 +23,7 @@ class Order:
     def __init__(self, stages: Sequence[Stage], instant: Container[Stage]) -> None:
         self.instant = instant
         self._stages = stages
-        self._waits: Any = [len(stage.waits) or 1 for stage in stages]
+        self._waits: list[int] | _Changes = [len(stage.waits) or 1 for stage in stages]
         self._followers: defaultdict[Stage | None, list[int]] = defaultdict(list)
         for position, stage in enumerate(stages):
             for earlier in stage.waits or (None,):
@@ -57,7 +57,7 @@ class Order:
 
 
 class _Changes(dict[int, int]):
-    def __init__(self, original: Sequence[int]) -> None:
+    def __init__(self, original: "list[int] | _Changes") -> None:
         self._original = original
 
     def __missing__(self, position: int) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping, MutableMapping
 from typing import Any
 
+from tilespad._support.errors import InvariantError
 from tilespad.accel.isa.commands import Command, Compute, Load
 from tilespad.accel.isa.repeats import Cursor
 
@@ -55,7 +56,7 @@ class _Visit:
 
 
 class Snapshot(_Visit):
-    """It changes nothing. Given an `earlier` one, it stops at the first thing that differs."""
+    """It alters no timing. Given an `earlier` one, it stops at the first thing that differs."""
 
     def __init__(self, now: int, earlier: "Snapshot | None" = None) -> None:
         super().__init__(now)
@@ -120,3 +121,8 @@ class Leap(_Visit):
     def count(self, count: int) -> int:
         """With what they add."""
         return count + next(self._gains)
+
+    def close(self) -> None:
+        """The parts must have shown it just what they showed the snapshot."""
+        if next(self._gains, None) is not None:
+            raise InvariantError("a part of the chip was left behind by fast-forward")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, located
 from tilespad._support.memory import rarely_collecting
-from tilespad._support.pace import Pace
+from tilespad._support.pace import Patience
 from tilespad.accel.counters.meters import Measurement, Slice
 from tilespad.accel.isa.dtypes import Array
 from tilespad.accel.machine.simulation import simulate
@@ -131,8 +131,8 @@ class _Reports:
     """Progress through the segments: in ops for the caller, and in steps for the pace."""
 
     def __init__(self, planning: Planning, progress: Progress | None) -> None:
-        self._progress, self._pace = progress, Pace()
-        self._all_ops, self._all_steps = len(planning.groups), planning.steps
+        self._progress, self._patience = progress, Patience(planning.steps)
+        self._all_ops = len(planning.groups)
         self._ops = self._steps = 0
 
     def of_next(self, ops: Sequence[PlannedOp]) -> Callable[[float], None]:
@@ -142,7 +142,7 @@ class _Reports:
         steps_before, self._steps = self._steps, self._steps + steps
 
         def report(share: float) -> None:
-            self._pace.report(steps_before + share * steps, self._all_steps)
+            self._patience.report(steps_before + share * steps)
             if self._progress:
                 self._progress("simulating", ops_before + share * len(ops), self._all_ops)
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tilespad._support import limits
+from tilespad._support.pace import Patience
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
@@ -23,6 +24,7 @@ _TOLERANCE = 0.004  # a choice that cannot gain more than this is not worth simu
 _MOST_SIMULATED_SHARE = 0.05
 _ALWAYS_SIMULATED = 4
 _MOST_SIMULATED_STEPS = 100_000
+_MOST_CANDIDATE_STEPS = 2**26  # unless "fit" has more
 _LEAST_STEPS_TO_SKIP = 48  # on each core; with fewer, looking for a period costs more than it saves
 _REFINED = 4  # how many of the fastest choices have their neighbours looked at
 _OPTIMISM_DOUBLINGS = 3  # this far from any simulated size, a bound is taken at its word
@@ -38,7 +40,10 @@ def launch_cycles(
     stages = stages_of(plans, schedule, [range(hardware.cores)] * len(plans))
     is_long = max(plan.steps for plan in plans) >= _LEAST_STEPS_TO_SKIP * hardware.cores
     segment = Segment(stages, l2_hit_shares=l2_hit_shares)
-    return simulate(hardware, segment, fast_forward=is_long).total_cycles
+    steps = sum(plan.steps for plan in plans)
+    patience = Patience(_ALWAYS_SIMULATED * steps) if steps > _MOST_SIMULATED_STEPS else None
+    progress = (lambda share: patience.report(share * steps)) if patience else None
+    return simulate(hardware, segment, fast_forward=is_long, progress=progress).total_cycles
 
 
 class Search:
@@ -54,6 +59,8 @@ class Search:
         self.cycles: dict[Choice, int] = {}  # of those simulated so far
         self.fit = self._fit()
         self._fit_plan = checked_plan(tiler, self.fit)
+        is_huge = self._fit_plan.steps > _MOST_CANDIDATE_STEPS
+        self._most_steps = limits.STEPS_PER_OP if is_huge else _MOST_CANDIDATE_STEPS
         counts = (given,) if (given := tiler.schedule.given_buffers) else _BUFFER_COUNTS
         self._spaces = [space for buffers in counts if (space := tiler.search_space(buffers))]
         self.points = sum(space.points for space in self._spaces)
@@ -99,7 +106,7 @@ class Search:
         """Only as far as it takes to rule them out."""
         cutoff = self._cutoff()
         for choice in choices:
-            if choice not in self._bounds and self._plan_like(choice).steps <= limits.STEPS_PER_OP:
+            if choice not in self._bounds and self._plan_like(choice).steps <= self._most_steps:
                 self._bounds[choice] = self._bound_of(choice, cutoff)
 
     def _bound_of(self, choice: Choice, enough: float = math.inf) -> int:

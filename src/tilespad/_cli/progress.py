@@ -2,10 +2,13 @@
 
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 from typing import Any
 
+from tilespad._support.pace import Pace
 from tilespad.sim.run.runner import Progress
 
 _QUIET_SECONDS = 1
@@ -23,20 +26,19 @@ class _Display:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self._next_update = time.monotonic() + _QUIET_SECONDS
-        self._started: dict[str, tuple[float, float]] = {}
+        self._paces: defaultdict[str, Pace] = defaultdict(Pace)
         self._bar: Any = None
 
     def update(self, activity: str, done: float, total: int) -> None:
         now = time.monotonic()
-        since, done_then = self._started.setdefault(activity, (now, done))
+        seconds = self._paces[activity].seconds_left(done, total)
         if now < self._next_update:
             return
         left = ""
-        if done > done_then:
-            minutes, seconds = divmod(
-                round((now - since) * (total - done) / (done - done_then)), 60
+        if seconds is not None and seconds < timedelta.max.total_seconds():
+            left = (
+                f", {str(timedelta(seconds=round(seconds))).removeprefix('0:')} left at this pace"
             )
-            left = f", {minutes}:{seconds:02} left"
         text = f"{activity}: {done / total:.0%} ({int(done):,} of {total:,}){left}"
         if sys.stderr.isatty():
             self._next_update = now + 0.1

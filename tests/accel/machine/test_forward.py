@@ -5,9 +5,17 @@ import json
 
 import pytest
 from helpers import products, scenario, timing
-from long_runs import LongRun, both_ways
+from long_runs import LongRun, both_ways, counters
+from segments import DRAM_CYCLES, chip, load, on_cores, on_host
 
+from tilespad.accel.cost.bursts import Descriptor
 from tilespad.accel.counters.meters import Track
+from tilespad.accel.isa.stages import HostStage, HostWork, Segment, in_turn
+from tilespad.accel.machine.agenda import Agenda
+from tilespad.accel.machine.headroom import Headroom
+from tilespad.accel.machine.port import SharedPort
+from tilespad.accel.machine.simulation import simulate
+from tilespad.accel.machine.snapshot import DiffersError, Snapshot
 
 pytestmark = pytest.mark.usefixtures("hasty_mapper")
 
@@ -50,6 +58,53 @@ def test_all_levels_of_a_product_are_skipped():
     pins = {"mapping": {"tile": {"m": 8, "n": 16, "k": 32}}}
     product = scenario("matmul", [8 * 24 + 3, 32 * 40], [32 * 40, 16 * 24], schedule=pins)
     assert skipped_steps(product, "smv") > 0.95 * 25 * 24 * 40
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "keys", "tile"),
+    [
+        ("conv", [(1, 8, 60, 16), (8, 8, 3, 3)], {"padding": 40}, {"out_rows": 1}),
+        ("attention", [(1, 1, 1024, 16), *[(1, 1, 3000, 16)] * 2], {"causal": True}, {"keys": 16}),
+    ],
+)
+def test_a_skip_stops_where_padding_or_a_band_begins(op, shapes, keys, tile):
+    pins = {"mapping": {"tile": tile | ({"queries": 1024} if op == "attention" else {})}}
+    workload = scenario(op, *shapes, schedule=pins, **keys)
+    assert (
+        skipped_steps(workload, {"base": "ascend-mini", "cores": 1, "scratchpad": {"bytes": 2**22}})
+        > 0
+    )
+
+
+def test_an_outer_loop_knows_how_near_an_edge_the_skipped_tiles_came():
+    headroom = Headroom()
+    headroom.note(now=5, distance=100)
+    headroom.make(move=90, since=4, now=50)
+    assert [headroom.allows(move, since=0) for move in (4, 11, -1)] == [2, 0, 0]
+
+
+def test_a_shared_port_shows_how_far_its_transfer_has_come():
+    port = SharedPort(Agenda(), chip(), 1)
+    port.offer(False, 0, [Descriptor(0, 0, 96, 96)], task=None)
+    port.visit(earlier := Snapshot(0))
+    port.visit(Snapshot(0, earlier))
+    port._directions[0].end_burst(53)
+    with pytest.raises(DiffersError):
+        port.visit(Snapshot(0, earlier))
+
+
+@pytest.mark.parametrize("intruder", ["core", "copy"])
+def test_a_stage_that_the_host_may_disturb_is_not_replayed(intruder):
+    """Six equal loads in turn. In the fourth, the host starts another core or copies."""
+    alike = {"commands_likeness": lambda: "a load"}
+    loads = in_turn([on_cores([[load("x")]], op=op, **alike) for op in range(6)])
+    other = on_cores([[load("y")]], op=6, cores=[1])
+    if intruder == "copy":
+        other = HostStage(op=6, kind="compute", work=HostWork(3200, 3200, 3200))
+    segment = Segment([*loads, *in_turn([on_host("compute", 530, op=6), other])], ops=7)
+    quick, slow = (simulate(chip(), segment, fast_forward=is_on) for is_on in (True, False))
+    assert counters(quick) == counters(slow)
+    assert slow.times[3].end - slow.times[3].start > DRAM_CYCLES
 
 
 def test_a_trillion_elements_take_no_longer_than_a_few():

@@ -1,5 +1,6 @@
 import gc
 import itertools
+import logging
 import subprocess
 import sys
 import tracemalloc
@@ -33,13 +34,29 @@ def test_input_past_a_limit_is_refused(workload, message):
         timing(workload)
 
 
-@pytest.mark.parametrize(("seconds_per_look", "warnings"), [(0.001, 0), (60, 1)])
-def test_a_run_that_would_take_hours_says_so_once(monkeypatch, caplog, seconds_per_look, warnings):
-    """Tiles that the L2 partly holds never repeat."""
-    monkeypatch.setattr(pace, "monotonic", itertools.count(0, seconds_per_look).__next__)
+@pytest.mark.parametrize(
+    ("first_seconds", "later_seconds", "warnings"), [(0, 1, 0), (10**6, 1, 0), (0, 100, 1)]
+)
+def test_a_run_that_would_take_hours_says_so_once(
+    monkeypatch, caplog, first_seconds, later_seconds, warnings
+):
+    """Tiles that the L2 partly holds never repeat. A slow start says nothing about them."""
+    clock = itertools.chain([0], itertools.count(first_seconds, later_seconds))
+    monkeypatch.setattr(pace, "monotonic", clock.__next__)
     timing(scenario("relu", (2**21,)), {"schedule.tile": 1024, "schedule.interface": "acp"})
     assert len(caplog.messages) == warnings
-    assert all("2,048 tile steps take another" in message for message in caplog.messages)
+    assert all("tile steps that are left take 1.7 hours" in line for line in caplog.messages)
+
+
+def test_so_does_a_search(monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pace, "monotonic", itertools.count().__next__)
+    monkeypatch.setattr(logging.getLogger("tilespad"), "warning", stop)
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        timing(scenario("relu", (2**38,)), {"schedule.tile": "best", "schedule.interface": "acp"})
+    assert "best_choices" in [entry.name for entry in stopped.traceback]
 
 
 @pytest.mark.parametrize(
