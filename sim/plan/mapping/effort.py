@@ -24,7 +24,8 @@ class Scope(NamedTuple):
     largest: int = 0  # of the fine grid's tiles are priced like the coarse one's
     most_usual: float = math.inf  # of its others, evenly spread
     short_sum: int = 0  # one of up to so many terms is cut only for lack of room
-    tries_one_core: bool = True  # if not, fewer cores get the tiles that suit them all
+    # If not, fewer cores get the tiles that suit them all, and single buffers only the largest.
+    is_wide: bool = True
 
     def coarse(self) -> "Scope":
         """For an op that is not worth more."""
@@ -58,7 +59,7 @@ _NARROW = Scope(
     largest=120,
     most_usual=500,
     short_sum=32,
-    tries_one_core=False,
+    is_wide=False,
 )
 _WIDE, _WIDEST = (Scope(tiles, 16 * tiles, 2, kept=4, hopeless=1.5) for tiles in (800, 1500))
 QUICK = Effort(_NARROW, 2**16, simulations=12, steps=3000, worth=0.985, refinements=0)

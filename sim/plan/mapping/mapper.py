@@ -119,7 +119,8 @@ class Mapper:
         effort, families = self._effort, self._families
         cheapest = self.price(setting)
         assert cheapest
-        if not effort.is_careful and (cheapest.cycles < slight_cycles or is_foreseeable(cheapest)):
+        is_settled = cheapest.cycles < slight_cycles or is_foreseeable(cheapest, tiler.hardware)
+        if is_settled and not effort.is_careful:
             effort = effort._replace(simulations=0)
         known = self._simulated.setdefault(setting.sources, {})
         trials = Trials(tiler, homes, self._weights(setting).dram_cycle, effort.steps, known)

@@ -197,9 +197,13 @@ class Shortlister:
         is_tried[:_EVERYTHING, ..., 3:] = is_tried[_PLAIN, :, 1:] = False
         is_tried[_PLAIN, ..., : min(2, len(menu.bufferings) - 1)] = False
         is_tried = is_tried & self._could_gain[:, :, None]
-        chosen, holds, buffering = np.nonzero(
-            is_tried[breadths[running.rows.tile], running.rows.nest]
-        )
+        is_tried = is_tried[breadths[running.rows.tile], running.rows.nest]
+        if not self._scope.is_wide and menu.is_buffering_free and (breadths == _COARSE).any():
+            # Single buffers are tried only on the tiles that have no room for two.
+            has_room = table.flat(table.grid.may_fit(self._tiler, 2))[running.rows.tile, None]
+            is_tried[..., 0] &= ~has_room
+            is_tried[..., 2] &= has_room
+        chosen, holds, buffering = np.nonzero(is_tried)
         every = running.picked(chosen, holds=holds, buffering=buffering)
         return every.picked(sieve.fitting(every))
 
@@ -217,7 +221,7 @@ class Shortlister:
         """By nest and sharing. Loops are divided in ways only for sums that are carried, or pins."""
         tiler, menu = self._tiler, self._menu
         most = max(sharing.cores for sharing in menu.sharings)
-        has_one = self._scope.tries_one_core or breadth == _EVERYTHING
+        has_one = self._scope.is_wide or breadth == _EVERYTHING
         counts = {most, 1} if has_one else {most}
         in_blocks = [
             not s.ways and (breadth == _EVERYTHING or s.cores in counts) for s in menu.sharings
@@ -258,7 +262,7 @@ class Shortlister:
             axis=1,
         )
         best, sizes = np.full(len(cores), np.inf), (2 * np.log2(total_bytes)).astype(int)
-        is_alone = (cores == 1) & (self._tiler.hardware.cores > 1) & scope.tries_one_core
+        is_alone = (cores == 1) & (self._tiler.hardware.cores > 1) & scope.is_wide
         kinds = ((sizes * 8 + bufferings) * 2 + is_alone).astype(np.int16)
         for parts in zip(*(self._costs(Prices(demands)) for demands in families), strict=True):
             costs, least = np.concatenate(parts), np.full(sizes.max() + 1, np.inf)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.stages import CoreStage, Homes, Segment
 from tilespad.accel.machine.simulation import simulate
+from tilespad.accel.spec.hardware import Hardware
 from tilespad.tiling.launch import stages_of
 from tilespad.tiling.plan import Choice, Plan
 from tilespad.tiling.request import checked_plan
@@ -103,11 +104,11 @@ class Trials:
         return priced._replace(cycles=cycles, dram_cycles=dram_cycles, cost=cost)
 
 
-def is_foreseeable(priced: Priced) -> bool:
-    """Where the kernels or the DRAM alone set the pace, the estimate is as good as a trial."""
+def is_foreseeable(priced: Priced, hardware: Hardware) -> bool:
+    """Whether the estimate is as good as a trial, as where one resource alone sets the pace."""
     *others, busiest = sorted((priced.kernel_cycles, priced.dram_cycles, priced.shared_cycles))
-    if priced.choice.cores == 1:  # it has no rivals, and shares no reads
-        return busiest >= _BUSY_ALONE * priced.cycles
+    if hardware.cores == 1:  # it has no rivals, so only a DRAM's rows are hard to foresee
+        return not hardware.memory.geometry or busiest >= _BUSY_ALONE * priced.cycles
     return busiest >= _BUSY * priced.cycles and max(others) <= _IDLE * priced.cycles
 
 
