@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 NAMES = ("kernels", "startup", "scaling", "networks", "reports", "sweeps", "graphs", "mappings")
-NAMES += ("quantised", "language", "decoders", "layers", "dram", "forward")
+NAMES += ("quantised", "language", "decoders", "layers", "dram", "forward", "search", "planning")
 
 if __name__ == "__main__":
     commands = [[name] for name in NAMES] + [["peers", files] for files in sys.argv[1:2]]

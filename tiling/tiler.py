@@ -50,6 +50,7 @@ class Tiler:
         self.alignment = hardware.scratchpad.alignment_elements
         self.default_buffers = schedule.given_buffers or hardware.scratchpad.buffers
         self._tiles_by_size: dict[int, Shape | None] = {}
+        self._elements_by_tile: dict[Shape, int] = {}
         self.padded_rows: dict[str, tuple[int, int]] = {}
         self.rooms: Sequence[Room] = whole_rooms(hardware)
         self.in_place: frozenset[int] = frozenset()  # operands that need no buffers
@@ -322,9 +323,13 @@ class Tiler:
     def tile_of_size(self, elements: int) -> Shape | None:
         """The fullest tile in which no operand has more elements."""
         if elements not in self._tiles_by_size:
-            self._tiles_by_size[elements] = self.largest(
-                lambda tile: self.elements(tile) <= elements
-            )
+            known = self._elements_by_tile  # the searches for all sizes probe the same few tiles
+
+            def is_allowed(tile: Sequence[int]) -> bool:
+                key = tuple(tile)
+                return (known.get(key) or known.setdefault(key, self.elements(key))) <= elements
+
+            self._tiles_by_size[elements] = self.largest(is_allowed)
         return self._tiles_by_size[elements]
 
     def shape_axes(self, rank: int) -> tuple[Shape, ...]:

@@ -69,9 +69,11 @@ class Arbiter:
         self._bytes_per_cycle = hardware.dram_bytes_per_cycle
         self._device = device_of(hardware)
         self._shared_ports = hardware.dma.port == "shared"
-        self._srams = shared_memories(hardware)
         self._capacities: _Capacities = [(None, self._bytes_per_cycle)]
-        self._capacities += [(memory.name, memory.bytes_per_cycle) for memory in self._srams]
+        self._capacities += [
+            (memory.name, memory.bytes_per_cycle) for memory in shared_memories(hardware)
+        ]
+        self._is_plain = len(self._capacities) == 1 and not (self._device or self._shared_ports)
         self._flows: list[Flow] = []
         self._gathering: dict[Multicast, list[tuple[Flow, int]]] = {}
         self._updated = 0
@@ -140,6 +142,8 @@ class Arbiter:
             flow.remaining_cycles -= elapsed_cycles * flow.speed
             if flow.remaining_cycles <= _EPSILON_CYCLES:
                 ended.append(flow)
+        if not ended:
+            return
         if len(ended) > 1:
             ended.sort(key=attrgetter("core"))
         self._is_updating = True
@@ -151,23 +155,16 @@ class Arbiter:
     def _divide(self) -> float:
         """Set every flow's speed. Gives the time until the first one ends."""
         flows = self._flows
+        if self._is_plain:
+            return _share_dram(flows, self._bytes_per_cycle)
         for flow in flows:
             flow.speed = 1.0
         if self._shared_ports:
             _share_ports(flows)
         if self._device:
             self._interfere(self._device)
-        if self._srams:
-            self._share_memories()
-            return min([flow.remaining_cycles / flow.speed for flow in flows if flow.speed])
-        fair = _fair_share([f.bytes_per_cycle * f.speed for f in flows], self._bytes_per_cycle)
-        soonest = math.inf
-        for flow in flows:
-            if flow.bytes_per_cycle * flow.speed > fair:
-                flow.speed = fair / flow.bytes_per_cycle
-            if (cycles := flow.remaining_cycles / flow.speed) < soonest:
-                soonest = cycles
-        return soonest
+        self._share_memories()
+        return min([flow.remaining_cycles / flow.speed for flow in flows if flow.speed])
 
     def _interfere(self, device: Device) -> None:
         """A flow's bytes become those that the channels could move in the time that it takes."""
@@ -219,6 +216,17 @@ def _fair_share(demands: list[float], left: float) -> float:
             return left / unserved
         left -= demand
     return math.inf
+
+
+def _share_dram(flows: list[Flow], bytes_per_cycle: float) -> float:
+    """Where a flat DRAM is all that flows meet in. Gives the time until the first one ends."""
+    fair = _fair_share([flow.bytes_per_cycle for flow in flows], bytes_per_cycle)
+    soonest = math.inf
+    for flow in flows:
+        flow.speed = speed = fair / flow.bytes_per_cycle if flow.bytes_per_cycle > fair else 1.0
+        if (cycles := flow.remaining_cycles / speed) < soonest:
+            soonest = cycles
+    return soonest
 
 
 def _share_all(flows: list[Flow], capacities: _Capacities) -> None:
