@@ -1,4 +1,4 @@
-"""The tiles that the mapper looks at. They do not depend on the SRAMs, so more room only adds."""
+"""The tiles that the mapper looks at. They do not depend on the SRAMs."""
 
 import itertools
 import math

@@ -22,7 +22,7 @@ class Scope(NamedTuple):
     worst: float = math.inf  # times the cost of the best of any size
     most_cuts: float = math.inf  # times as many tiles as with the largest that fit
     largest: int = 0  # of the fine grid's tiles are priced like the coarse one's
-    most_usual: float = math.inf  # of its others, evenly spread
+    most_usual: float = math.inf  # of its others, evenly spread, for each of the first few cores
     short_sum: int = 0  # one of up to so many terms is cut only for lack of room
     # If not, fewer cores get the tiles that suit them all, and single buffers only the largest.
     is_wide: bool = True

@@ -154,9 +154,12 @@ class Shortlister:
         order = np.argsort(grid.product(grid.counts, range(len(grid.own))), kind="stable")
         breadths[order[: scope.largest]] = _COARSE
         plain = order[breadths[order] == _PLAIN]
-        if len(plain) > scope.most_usual:
+        most = scope.most_usual * min(
+            self._tiler.hardware.cores, 4
+        )  # tiles must also share out well
+        if len(plain) > most:
             is_kept = breadths > _PLAIN
-            is_kept[plain[np.linspace(0, len(plain) - 1, int(scope.most_usual)).astype(int)]] = True
+            is_kept[plain[np.linspace(0, len(plain) - 1, int(most)).astype(int)]] = True
             grid, breadths = grid.subset(is_kept), breadths[is_kept]
         return TileTable(self._tiler, grid), breadths
 

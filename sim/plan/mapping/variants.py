@@ -31,6 +31,7 @@ from tilespad.tiling.tilers import once_each, tiler_for
 _ONE_PART = "one tile takes all of the reduced loop, so it has no parts to share; cut it finer"
 _CLOSE = 1.25  # estimates that differ by less are settled by simulation, if there is time
 _FOR_PARTS = 1.25  # they also take cores, homes and time from neighbouring ops
+_DEEP = 32  # terms in a sum, over the side of a square of all outputs
 _FAR = 1.5  # times as quick
 _KERNEL_WEIGHT = 0.25  # homes may yet take the transfers away
 
@@ -147,7 +148,12 @@ class Variants:
         assert variant.loop is not None
         best = min((cost for _, cost in found.values()), key=lambda cost: cost.cycles)
         count = pieces(tiler.loops[variant.loop], variant.length)
-        sum_bytes = 4 * count * math.prod(tiler.loops[loop] for loop in tiler.parallel)
+        outputs = math.prod(tiler.loops[loop] for loop in tiler.parallel)
+        fills_cores = outputs >= 2 * hardware.cores * hardware.matrix.rows * hardware.matrix.cols
+        is_deep = math.prod(tiler.loops) > _DEEP * outputs**1.5
+        if fills_cores and not (is_deep or best.dram_cycles or self.effort.is_careful):
+            return False
+        sum_bytes = 4 * count * outputs
         rate: float = hardware.cores * hardware.dma.bus_bytes
         rate = min(rate, hardware.dram_bytes_per_cycle) if best.dram_cycles else rate
         moving = sum(operand.access.tensor.size_bytes for operand in tiler.streamed) / rate

@@ -31,7 +31,7 @@ _MOST_MISSES = 2  # longer chains in a row that gain nothing
 _LARGE = 0.1  # of a core's largest SRAM
 _FOR_HOMES = 0.55  # of an SRAM, since neighbours want theirs too
 # With few ops, a chain in doubt is better offered: the plan without chains is simulated too.
-_DRAM_WEIGHTS = {False: 0.15, True: 0.25}
+_DRAM_WEIGHTS = {False: 0.08, True: 0.25}
 # A chain is priced only if it could win with so many times the cycles of its uncut kernels.
 _SLACKS = {False: 1.03, True: TIE}
 
