@@ -1,7 +1,7 @@
 """The cost of planning whole graphs: python benchmarks/planning.py [ROW ...]
 
-The rows are resnet50, sweep and sweep-best. It needs the test extra. The unit is a million bare
-SimPy timeouts.
+The rows are resnet50 and sweep; and if it is named, sweep-best, which takes a quarter of an hour.
+It needs the test extra. The unit is a million bare SimPy timeouts.
 """
 
 import sys
@@ -61,4 +61,4 @@ def ratios(rows):
 
 
 if __name__ == "__main__":
-    raise SystemExit(report(ratios(sys.argv[1:] or ROWS)))
+    raise SystemExit(report(ratios(sys.argv[1:] or ["resnet50", "sweep"])))
