@@ -1,7 +1,9 @@
 """Time that follows the pattern and not the tile count: python benchmarks/forward.py"""
 
 import json
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -33,14 +35,21 @@ def llama(key):
         tilespad.run(config, "ascend-910", settings={key: 2048}, values=False)
 
 
+def cold_units(function, *arguments):
+    """In a process of its own, where nothing is priced yet."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(one_op, "relu", [8]).result()  # for the imports
+        return pool.submit(in_units, partial(function, *arguments)).result()
+
+
 def ratios():
     few, many = best_seconds(*(partial(one_op, "gelu", [n * 2**24]) for n in (1, 100)))
     yield Ratio("GELU with 100 times the tiles, over the smaller run", many / few, 3)
     for side, target in ((4096, 1), (16384, 3)):
-        units = in_units(partial(one_op, "matmul", [side, side], [side, side]))
+        units = cold_units(one_op, "matmul", [side, side], [side, side])
         yield Ratio(f"A GEMM of {side}^3, in units", units, target)
     for name, key, target in (("prefill", "tokens", 20), ("decoded token", "context", 5)):
-        units = in_units(partial(llama, f"model.{key}"))
+        units = cold_units(llama, f"model.{key}")
         yield Ratio(f"An 8 B Llama's {name} on ascend-910, in units", units, target)
 
 
