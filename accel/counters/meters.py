@@ -19,6 +19,8 @@ def coarsened(spans: list[Span], most: int) -> list[Span]:
     if len(spans) <= most:
         return spans
     origin = spans[0][0]
+    if most == 1:
+        return [(origin, spans[-1][1], sum([span[2] for span in spans]))]
     quantum = (spans[-1][1] - origin) // most + 1
     merged: list[Span] = []
     cell = -1

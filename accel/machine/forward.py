@@ -90,7 +90,8 @@ class FastForward:
             search.begin_run()
             return
         search.turns += 1
-        if search.runs_to_ignore > 0 or turns_left < _LEAST_TURNS_LEFT:
+        # Turns that take no time are only being issued ahead.
+        if search.runs_to_ignore > 0 or turns_left < _LEAST_TURNS_LEFT or not search.pace:
             return
         if search.saved is None or search.turns >= search.span:
             is_due = turns_left * ticks >= _LEAST_TICKS_LEFT and turns_left > 2 * search.multiple
