@@ -49,10 +49,10 @@ class Effort(NamedTuple):
 
 
 _NARROW = Scope(
-    150,
-    16_000,
-    1,
-    1,
+    tiles=150,
+    fine_tiles=16_000,
+    rounds=1,
+    kept=1,
     hopeless=1.1,
     worst=1.6,
     most_cuts=16,

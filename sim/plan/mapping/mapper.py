@@ -12,7 +12,7 @@ import numpy as np
 from tilespad.accel.counters.energy import dram_pj_per_byte
 from tilespad.accel.isa.stages import Homes
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.memories import pools_of
+from tilespad.accel.spec.memories import pools_of, shared_memories
 from tilespad.sim.plan.mapping.effort import THOROUGH, Effort, for_pins
 from tilespad.sim.plan.mapping.scouting import scouted
 from tilespad.sim.plan.mapping.shortlist import Shortlister, candidates, is_tile_open
@@ -29,6 +29,7 @@ from tilespad.tiling.tiler import Tiler
 # What a mapping costs beside its cycles. Free SRAM is where later ops' weights go.
 _ROOM_WEIGHT = 0.004  # of the cycles, for taking all the room
 _HIDDEN_HOST_WEIGHT = 0.25
+_REREAD, _WAITING = 1.5, 1.1  # times an op's own bytes, and times its kernels' cycles
 _EARLY_DRAM_WEIGHT = 0.1  # before any setting is known
 
 
@@ -80,6 +81,10 @@ class Mapper:
             self._families = shortlister.priced(shortlister.picks())
         else:
             self._families = scouted(tiler, self._early_weights(), self._scope, on_chip=on_chip)
+            if not tiler.derived and self._is_starved():
+                self._scope = for_pins(effort)
+                shortlister = self._shortlister(on_chip=on_chip)
+                self._families = self._families + shortlister.priced(shortlister.picks())
         if is_fixed or self._menu.pins:
             in_dram = (Source(),) * len(tiler.streamed)
             best = self.price(Setting(in_dram, tuple(tiler.rooms), tiler.hardware.cores, 0))
@@ -141,6 +146,23 @@ class Mapper:
             run(self._ranked(setting, families), effort.simulations // 3, effort.worth)
         cheapest = next(self._ranked(setting, families)) if centre else cheapest
         return trials.winner(next(self._ranked(setting, families, TIE * cheapest.cost)))
+
+    def _is_starved(self) -> bool:
+        """Whether the best mapping so far waits for tiles that it loads again and again.
+
+        Its time then hangs on the last byte of room, and on how slow the DRAM really is.
+        """
+        tiler, hardware = self._tiler, self._tiler.hardware
+        sizes = [operand.access.tensor.size_bytes for operand in tiler.streamed]
+        inputs = sorted(sizes[: len(tiler.pattern.inputs)])
+        if any(min(inputs[-2:], default=0) <= m.size_bytes for m in shared_memories(hardware)):
+            return False  # a factor can have a home
+        setting = Setting((Source(),) * len(sizes), tuple(tiler.rooms), hardware.cores, 0)
+        if not (best := next(self._ranked(setting, self._families), None)):
+            return False
+        least_cycles = _REREAD * sum(sizes) / hardware.dram_bytes_per_cycle
+        is_waiting = best.cycles > _WAITING * best.kernel_cycles
+        return is_waiting and best.dram_cycles > max(least_cycles, best.cycles / 2)
 
     def _among(self, grid: Grid, *, on_chip: bool = True) -> list[Prices]:
         shortlister = self._shortlister(on_chip=on_chip)

@@ -1,7 +1,8 @@
 """A large graph's shortlists, remembered from one run to the next, as for a sweep's points.
 
 The scout works on a tiler that is built from its cache's key alone, so a run gets the same answer
-whatever ran before it. That key leaves out all that says little about which tiles are good.
+whatever ran before it. That key leaves out the DRAM's speed, so the mapper searches again for an op
+that it starves.
 """
 
 from collections import OrderedDict

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from helpers import timing
+from helpers import products, timing
 
 import tilespad
 from tilespad.sim.plan.mapping import scouting
@@ -99,3 +99,13 @@ def test_the_oldest_shortlists_are_forgotten(searches, monkeypatch):
     first = len(searches)
     assert timing(blocks(), {}, "edge-npu") == result
     assert len(searches) == 2 * first
+
+
+def test_a_starved_op_is_mapped_as_well_in_a_large_graph_as_in_a_small_one():
+    """With little room and a slow DRAM, the narrow search alone is a quarter slower."""
+    settings = {BYTES: "64 KiB", SPEED: 8}
+    six, seven = (
+        timing(products(512, [512] * (ops + 1)), settings, "edge-npu")["cycles"]["total"] / ops
+        for ops in (6, 7)
+    )
+    assert seven < 1.03 * six
