@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from tilespad._support.errors import TilespadError, located
-from tilespad._support.schema import checked, lowered_keys
+from tilespad._support.schema import checked, lowered, lowered_keys
 from tilespad.accel.spec.presets import ScheduleTable
 from tilespad.tiling.schedule import Schedule
 
@@ -24,6 +24,16 @@ def schedule_defaults(tables: Iterable[ScheduleTable]) -> dict[str, Any]:
             defaults = schedule_over(defaults, keys)
             checked(Schedule, defaults, path)
     return defaults
+
+
+def without_objective(scenario: Mapping[str, Any]) -> dict[str, Any]:
+    """For checking it before its hardware is known, whose plan may be the one that allows an objective."""
+    return {
+        name: {key: value for key, value in table.items() if lowered(key) != "objective"}
+        if lowered(name) == "schedule" and isinstance(table, Mapping)
+        else table
+        for name, table in scenario.items()
+    }
 
 
 def schedule_over(defaults: Mapping[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:

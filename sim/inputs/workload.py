@@ -28,7 +28,11 @@ from tilespad.sim.inputs.precision import checked_precision
 from tilespad.sim.inputs.rewriting import rewrite
 from tilespad.sim.inputs.rounded_weights import checked_weights
 from tilespad.sim.inputs.scenario import Scenario, scenario_graph, tensor_files
-from tilespad.sim.inputs.schedule_defaults import schedule_defaults, schedule_over
+from tilespad.sim.inputs.schedule_defaults import (
+    schedule_defaults,
+    schedule_over,
+    without_objective,
+)
 from tilespad.sim.inputs.settings import apply_settings, popped_top_layer
 from tilespad.sim.inputs.topology.scenario import DTYPE_SETTING, is_topology, topology_scenario
 from tilespad.tiling.schedule import Schedule
@@ -114,7 +118,7 @@ def open_workload(request: Request, observed: Mapping[str, Array] | None = None)
             document["hardware"] = plain(request.hardware)
         top_layer = popped_top_layer(settings)
         apply_settings(document, settings)
-        scenario = checked(Scenario, document)
+        scenario = checked(Scenario, without_objective(document))
         # A path in the scenario starts beside it; one that the caller gave starts where they are.
         is_callers = request.hardware is not None or {"hardware", "hardware.base"} & set(
             map(lowered, settings)
@@ -126,10 +130,9 @@ def open_workload(request: Request, observed: Mapping[str, Array] | None = None)
         defaults = schedule_defaults(chain.schedules)
         if is_language:  # no released number rests on one, so it gets what a compiler would do
             defaults.setdefault("plan", "graph")
-        if defaults:
-            keys = schedule_over(defaults, lowered_keys(document).get("schedule", {}))
-            scenario = scenario.model_copy(update={"schedule": checked(Schedule, keys, "schedule")})
-        scenario = scenario.model_copy(update={"schedule": _aimed(scenario.schedule, request)})
+        keys = schedule_over(defaults, lowered_keys(document).get("schedule", {}))
+        schedule = _aimed(checked(Schedule, keys, "schedule"), request)
+        scenario = scenario.model_copy(update={"schedule": schedule})
         shapes, precision = plain(shapes), request.precision
     decoder = None
     if is_language and path:

@@ -142,6 +142,13 @@ def test_keys_left_open_follow_the_plan_that_wins(below, above, tile):
     assert opened({"schedule": {"plan": below}}, {"schedule.plan": above}).schedule.tile == tile
 
 
+def test_an_objective_may_rest_on_the_plan_of_the_hardware():
+    workload, settings = scenario("relu", (64,)), {"schedule.objective": "energy"}
+    assert timing(workload, settings, "edge-npu")["schedule"]["objective"] == "energy"
+    with pytest.raises(tilespad.TilespadError, match="objective steers the planner"):
+        timing(workload, settings, "smv")
+
+
 def test_schedule_defaults_reach_every_kind_of_workload(tmp_path):
     (tmp_path / "chip.toml").write_text(DEFAULTS)
     (tmp_path / "layers.csv").write_text("Layer,M,N,K,\nfc,8,8,8,\n")
