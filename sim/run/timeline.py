@@ -26,7 +26,8 @@ class Timeline:
         for lane, track in measurement.tracks.items():
             if track.spans:
                 spans = self._lanes[lane]
-                spans += [(start + begin, start + end, busy) for begin, end, busy in track.spans]
+                moved = ((start + begin, start + end, busy) for begin, end, busy in track.spans)
+                spans += moved if start else track.spans
                 if len(spans) > _MOST_WAITING_SPANS:
                     self._lanes[lane] = coarsened(spans, _MOST_WAITING_SPANS // 4)
         for memory, steps in measurement.occupancy.items():
