@@ -92,7 +92,8 @@ def _plans(
         drafts.append(_drafted(apart, outputs, variants, 1))
     # In a short run, it matters how a fetch overlaps the launch, which no estimate sees.
     waits = hardware.host.launch_cycles + hardware.memory.latency_cycles
-    if variants.effort is THOROUGH and _cycles_of(draft) < _SHORT * waits:
+    is_lone = variants.effort is THOROUGH or sum(bool(op.tilers) for op in apart) == 1
+    if is_lone and _cycles_of(draft) < _SHORT * waits:
         for cores, forced in _ways_to_fetch(hardware):
             if not _needs_cores(apart, hardware, cores):
                 drafts.append(_drafted(apart, outputs, variants, cores, forced_fetch=forced))

@@ -116,7 +116,7 @@ def test_a_trillion_elements_take_no_longer_than_a_few():
     assert most == few + (more - few) * (2**28 - 10) // 2
 
 
-@pytest.mark.parametrize("hardware", ["edge-npu", "ascend-310"])
+@pytest.mark.parametrize("hardware", ["ascend-mini", "ascend-310"])
 def test_layers_that_are_alike_are_replayed(hardware):
     layers = products(4, [1024] * 13) | {"schedule": {"plan": "graph"}}
     assert skipped_steps(layers, hardware) > 0
