@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from tilespad._support import limits
-from tilespad.accel.cost.arithmetic import larger, padded, smaller
-from tilespad.accel.cost.host import serial_cycles
+from tilespad.accel.cost.arithmetic import padded
+from tilespad.accel.cost.host import least_host_cycles
 from tilespad.accel.cost.kernels import kernel_cost, kernel_cycles
 from tilespad.accel.cost.least import LeastCost, dma_cost
 from tilespad.accel.cost.vector import KernelCost
@@ -113,10 +113,7 @@ class TileTable:
                 work = work.plus(rows if operand.access.gather else copy)
             elif not operand.access.tensor.constant:
                 work = work.plus(HostWork(descriptors=self._tiles_of(operand)))
-        alone, host = serial_cycles(work, hardware), hardware.host
-        copying = 2 * work.copied_bytes / hardware.dram_bytes_per_cycle
-        shared_out = smaller(alone, alone / host.threads + host.block_cycles)
-        return self.flat(larger(shared_out, copying))
+        return self.flat(least_host_cycles(work, hardware))
 
     @_remembered
     def transfer(self, operand: Operand, memory: OnChip | None, writing: bool) -> LeastCost:

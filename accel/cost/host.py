@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tilespad.accel.cost.arithmetic import larger, smaller
 from tilespad.accel.cost.rows import Walk, walks_of
 from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import Hardware
@@ -30,6 +31,13 @@ def serial_cycles(work: HostWork, hardware: Hardware) -> float:
         + work.descriptors * host.descriptor_cycles
         + work.operations * host.operation_cycles
     )
+
+
+def least_host_cycles(work: HostWork, hardware: Hardware) -> Any:
+    """If the threads shared it evenly. The work's counts may be arrays."""
+    alone, host = serial_cycles(work, hardware), hardware.host
+    copying = 2 * work.copied_bytes / hardware.dram_bytes_per_cycle
+    return larger(smaller(alone, alone / host.threads + host.block_cycles), copying)
 
 
 def host_time(work: HostWork, hardware: Hardware) -> HostTime:

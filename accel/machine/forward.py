@@ -93,11 +93,9 @@ class FastForward:
         # Turns that take no time are only being issued ahead.
         if search.runs_to_ignore > 0 or turns_left < _LEAST_TURNS_LEFT or not search.pace:
             return
-        if search.saved is None or search.turns >= search.span:
+        is_due = self._may_recur(search)
+        if not is_due and (search.saved is None or search.turns >= search.span):
             is_due = turns_left * ticks >= _LEAST_TICKS_LEFT and turns_left > 2 * search.multiple
-            is_due = is_due or self._may_recur(search)
-        else:
-            is_due = self._may_recur(search)
         if is_due and all(other is not search for other in self._due):
             if not self._due:
                 self._run.env.schedule(Alarm(self._look), STATE_IS_SEEN, 0)
@@ -179,7 +177,7 @@ class FastForward:
         return all(core.feed.can_repeat(mark, times) for core, mark in pairs)
 
     def _most_times(self, cores: Sequence[Core], saved: _Saved, most: float) -> int:
-        """The lead has fewer turns left than steps, so doubling soon passes the end."""
+        """The lead has fewer turns left than steps, so quadrupling soon passes the end."""
         beyond = 2
         while beyond <= most and self._can_repeat(cores, saved, beyond):
             beyond *= 4

@@ -96,9 +96,7 @@ class Statistics:
         self._timeline.add(self.now, measurement, first, ops[first].group.nodes[0].name)
         self._total.add(measurement.total)
         for name, meter in measurement.meters.items():
-            self._meters[name].busy_cycles += meter.busy_cycles
-            for cause, cycles in meter.stall_cycles.items():
-                self._meters[name].stall_cycles[cause] += cycles
+            self._meters[name].add(meter)
 
     def _entry(self, node: Node, op: PlannedOp, tally: Tally, times: OpTimes) -> OpEntry:
         group, workload = op.group, self._workload

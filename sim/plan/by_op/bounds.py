@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilespad.accel.cost.host import host_time, serial_cycles
+from tilespad.accel.cost.host import host_time, least_host_cycles
 from tilespad.accel.cost.kernels import kernel_cost
 from tilespad.accel.cost.least import LeastCost, least_cost
 from tilespad.accel.isa.dtypes import Shape
@@ -92,9 +92,7 @@ class Bounds:
         whole = replace(plan, choice=plan.choice._replace(tile=plan.loops), operands=plain)
         cycles = host.launch_cycles
         for work in staging_work([whole]):
-            alone = serial_cycles(work, hardware)
-            copying = 2 * work.copied_bytes / hardware.dram_bytes_per_cycle
-            cycles += int(max(min(alone, alone / host.threads + host.block_cycles), copying))
+            cycles += int(least_host_cycles(work, hardware))
         dram_bytes = sum(self._transfer(operand, plan.loops).dram_bytes for operand in plain)
         return cycles + int(dram_bytes / hardware.dram_bytes_per_cycle)
 

@@ -86,8 +86,7 @@ class Mapper:
                 shortlister = self._shortlister(on_chip=on_chip)
                 self._families = self._families + shortlister.priced(shortlister.picks())
         if is_fixed or self._menu.pins:
-            in_dram = (Source(),) * len(tiler.streamed)
-            best = self.price(Setting(in_dram, tuple(tiler.rooms), tiler.hardware.cores, 0))
+            best = self.price(self._in_dram())
             if best is None:
                 raise Sieve(tiler, self._menu).too_large(self._families[0].demands)
             if is_fixed:
@@ -157,12 +156,17 @@ class Mapper:
         inputs = sorted(sizes[: len(tiler.pattern.inputs)])
         if any(min(inputs[-2:], default=0) <= m.size_bytes for m in shared_memories(hardware)):
             return False  # a factor can have a home
-        setting = Setting((Source(),) * len(sizes), tuple(tiler.rooms), hardware.cores, 0)
-        if not (best := next(self._ranked(setting, self._families), None)):
+        if not (best := next(self._ranked(self._in_dram(), self._families), None)):
             return False
         least_cycles = _REREAD * sum(sizes) / hardware.dram_bytes_per_cycle
         is_waiting = best.cycles > _WAITING * best.kernel_cycles
         return is_waiting and best.dram_cycles > max(least_cycles, best.cycles / 2)
+
+    def _in_dram(self) -> Setting:
+        """The op alone on the chip, with no operand at home there."""
+        tiler = self._tiler
+        sources = (Source(),) * len(tiler.streamed)
+        return Setting(sources, tuple(tiler.rooms), tiler.hardware.cores, 0)
 
     def _among(self, grid: Grid, *, on_chip: bool = True) -> list[Prices]:
         shortlister = self._shortlister(on_chip=on_chip)
