@@ -1,5 +1,6 @@
 """Seeded workloads with enough tiles or layers to repeat, and a run with fast-forward on and off."""
 
+import itertools
 import random
 from unittest.mock import patch
 
@@ -16,15 +17,20 @@ def counters(measurement):
         "tallies": [asdict_of(tally) for tally in (*measurement.tallies, measurement.total)],
         "times": measurement.times,
         "occupancy": measurement.occupancy,
+        "tenancies": measurement.tenancies,
         "meters": {
             name: (meter.busy_cycles, {k: v for k, v in meter.stall_cycles.items() if v})
             for name, meter in measurement.meters.items()
         },
         "tracks": {
-            lane: (track.end, sum(span[2] for span in track.spans), track.opening)
+            lane: (track.end, sum(span[2] for span in track.spans(100)), opening_of(track))
             for lane, track in measurement.tracks.items()
         },
     }
+
+
+def opening_of(track):
+    return list(itertools.islice(track.unrolled(), 24))
 
 
 def asdict_of(tally):

@@ -93,6 +93,8 @@ class Chip:
         self._idle_until_now(running, cause)
         self._choose_lead()
         for issuer in running.issuers:
+            for track in issuer.tracks:
+                track.begin()
             issuer.start()
         return running.issuers
 

@@ -256,7 +256,7 @@ class DmaChannel:
         meter.since = now
         meter.active -= 1
         self.in_hand -= 1
-        self.track.add(task.started, now)
+        self.track.add(task.started, now, route.region.size_bytes)
         if issuer.datapath is not None:
             issuer.datapath.copy(task.command, task.homes)
         issuer.retire(task, now)

@@ -9,7 +9,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tilespad.accel.counters.meters import Meter, Span, Tally, Track, kept_for
+from tilespad.accel.counters.meters import Meter, Tally
+from tilespad.accel.counters.tracks import Span, Track
 from tilespad.accel.isa.stages import CoreStage, HostStage, Stage
 from tilespad.accel.machine.agenda import Alarm
 from tilespad.accel.machine.chip import Chip
@@ -34,7 +35,7 @@ class _Script(NamedTuple):
     start: int
     ends: list[_End]
     meters: list[tuple[Meter, str, Meter]]  # what each waited for at first, and what it gained
-    tracks: list[tuple[Track, list[Span]]]
+    tracks: list[tuple[Track, Span]]
 
 
 @dataclass
@@ -56,17 +57,18 @@ class _Recording:
         self._new_meter = Meter(run.skipped_cycles)
         self._tracks = {t: (t.end, t.busy_cycles) for t in run.measurement.tracks.values()}
 
-    def script(self, start: int, repeats: int) -> _Script:
+    def script(self, start: int) -> _Script:
         meters = []
         for meter, cause in self.causes.items():
             before = self._meters.get(meter) or self._new_meter.copy()
             before.idle_until(start, cause)
             meters.append((meter, cause, meter.gained_since(before)))
         tracks = [
-            (track, kept_for(track.since(*self._tracks.get(track, (0, 0))), repeats))
+            (track, work)
             for track in self.tracks
+            if (work := track.since(*self._tracks.get(track, (0, 0))))
         ]
-        return _Script(start, self.ends, meters, [pair for pair in tracks if pair[1]])
+        return _Script(start, self.ends, meters, tracks)
 
 
 class Episodes:
@@ -134,10 +136,10 @@ class Episodes:
             cycles = self._run.env.now - episode.start
             recording.ends.append(_End(cycles, episode.stages.index(stage), tally))
             if not self._chip.running:
-                self._recording, repeats = None, self._repeats_left()
-                if repeats and recording.copies == self._host.copies:
+                self._recording = None
+                if self._repeats_left() and recording.copies == self._host.copies:
                     scripts = self._scripts[recording.opening]
-                    scripts[:] = [recording.script(episode.start, repeats), *scripts][:_MOST_TRIED]
+                    scripts[:] = [recording.script(episode.start), *scripts][:_MOST_TRIED]
         return tally
 
     def _enter(self, episode: _Episode, starts: Sequence[Ready]) -> _Starts:
@@ -165,8 +167,9 @@ class Episodes:
         for meter, cause, gained in script.meters:
             meter.idle_until(now, cause)
             meter.add(gained)
-        for track, spans in script.tracks:
-            track.repeat(spans, now - script.start, 1)
+        for track, work in script.tracks:
+            track.begin()
+            track.repeat(work, now - script.start)
         self._to_replay = script.ends[::-1]
         self._await_next_end()
 

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tilespad.accel.counters.meters import Track
+from tilespad.accel.counters.tracks import Track
 from tilespad.accel.machine.agenda import STATE_IS_SEEN, Alarm
 from tilespad.accel.machine.chip import Chip
 from tilespad.accel.machine.core import Core
@@ -164,7 +164,8 @@ class FastForward:
             raise DiffersError
         steps = sum(core.steps for core in cores)
         for track, end, busy_cycles in saved.tracks:
-            track.repeat(track.since(end, busy_cycles), period_cycles, times)
+            if work := track.since(end, busy_cycles):
+                track.repeat(work, period_cycles, times)
         with closing(Leap(env.now, times * period_cycles, (times * n for n in gains))) as leap:
             self._chip.visit(leap)
         env.leap(times * period_cycles, self._host.alarm)

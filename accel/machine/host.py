@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from tilespad.accel.cost.host import HostTime, host_time, host_walks
-from tilespad.accel.counters.meters import Slice
+from tilespad.accel.counters.meters import HOST, Slice
 from tilespad.accel.isa.stages import HostStage, Stage
 from tilespad.accel.machine.agenda import DATA_MOVES, Alarm
 from tilespad.accel.machine.arbiter import Arbiter, Flow
@@ -83,6 +83,8 @@ class Host:
                 tally.conflicts[walk.stride_bytes] += min(time.stall_cycles, round(lost_cycles))
         tally.read_bytes[DRAM] += stage.work.read_bytes
         tally.written_bytes[DRAM] += stage.work.written_bytes
+        tally.moved_bytes[DRAM, HOST] += stage.work.read_bytes
+        tally.moved_bytes[HOST, DRAM] += stage.work.written_bytes
         run.track(f"host.{stage.kind}").add(start, now)
         if run.measurement.slices is not None:
             what = (stage.op, "host", stage.kind, 0)

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tilespad._support.errors import InvariantError
+from tilespad.accel.counters.meters import Tenancy
 from tilespad.accel.isa.commands import Buffer
 from tilespad.accel.isa.dtypes import bytes_for
 from tilespad.accel.isa.stages import CoreStage, Fetch, Home, HostStage, Segment, Stage
@@ -29,7 +30,7 @@ class Ledger:
         self._live: defaultdict[Place, list[Buffer]] = defaultdict(list)  # by address
         self._held_bytes: defaultdict[str, Counter[int | None]] = defaultdict(Counter)
         self._core_bytes: Counter[int | None] = Counter()
-        self._open: set[Home] = set()
+        self._open: dict[Home | Stage, tuple[int, int]] = {}  # for which op, and since when
         self._engaged: set[str] = set()
         self._users_left = Counter(home for stage in stages for home, _ in stage.homes_used())
         self._writers_left: defaultdict[Home, set[Stage]] = defaultdict(set)
@@ -40,7 +41,7 @@ class Ledger:
         self._made_of = _passed_on(stages)
         self.srams = SramBytes(self._ends_bytes(stages), tape) if tape else None
         for home in segment.filled:
-            self._open_home(home)
+            self._open_home(home, 0)
 
     def enter(self, stage: Stage) -> None:
         """The stage starts."""
@@ -53,7 +54,8 @@ class Ledger:
                 raise InvariantError(f"{home.buffer.name} is read before it is written")
         for home, _ in stage.homes_used():
             if home not in self._open:
-                self._open_home(home)
+                self._open_home(home, stage.op)
+        self._open[stage] = stage.op, self._run.env.now
         for buffer, core in stage.buffers_used():
             self._claim(buffer, core)
         tally = self._run.measurement.tallies[stage.op]
@@ -66,12 +68,20 @@ class Ledger:
         self._engaged -= stage.executors()
         for buffer, core in stage.buffers_used():
             self._release(buffer, core)
+        if isinstance(stage, CoreStage) and 0 in stage.cores:
+            self._note(stage, "tiles", stage.buffers)
         for home, _ in stage.homes_used():
             self._writers_left[home].discard(stage)
             self._users_left[home] -= 1
             if not self._users_left[home]:
                 self._release(home.buffer, home.core)
+                if not home.core:
+                    self._note(home, "fetched" if home.is_copy else "kept", [home.buffer])
         self._record()
+
+    def _note(self, holder: Home | Stage, kind: str, buffers: Sequence[Buffer]) -> None:
+        op, start = self._open[holder]
+        self._run.measurement.tenancies.append(Tenancy(op, kind, buffers, start, self._run.env.now))
 
     def _is_unfinished(self, name: str, home: Home, reader: Stage) -> bool:
         """Whether a stage has yet to write the part of the home that the tensor is.
@@ -92,10 +102,10 @@ class Ledger:
             unseen = {part for whole in unseen for part in self._made_of[whole]} - parts
         return any(isinstance(s, Fetch) or not parts.isdisjoint(s.writes) for s in writers)
 
-    def _open_home(self, home: Home) -> None:
+    def _open_home(self, home: Home, op: int) -> None:
         if (size_bytes := bytes_for(home.end - home.first, home.dtype)) > home.buffer.size_bytes:
             raise InvariantError(f"{size_bytes} bytes of elements overrun {home.buffer.name}")
-        self._open.add(home)
+        self._open[home] = op, self._run.env.now
         self._claim(home.buffer, home.core)
 
     def _claim(self, buffer: Buffer, core: int | None) -> None:

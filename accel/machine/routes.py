@@ -1,7 +1,7 @@
 """Where the bytes of a stage's transfers come from and go to: the DRAM, a home, or both."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tilespad._support.errors import InvariantError
 from tilespad.accel.cost.transfers import Transfer, Transfers, byte_runs, run_starts, transfers_for
-from tilespad.accel.counters.meters import Tally
+from tilespad.accel.counters.meters import CACHES, Tally
 from tilespad.accel.isa.commands import Block, Compute, Region
 from tilespad.accel.isa.dtypes import BITS, Array
 from tilespad.accel.isa.repeats import Visitor
@@ -187,6 +187,7 @@ class Routes:
             (self.stores, "written_bytes", tally.written_bytes, tally.read_bytes),
         ):
             for region, route in routes.items():
+                ends: Counter[str] = Counter()
                 for block, uses in route.uses.items():
                     size_bytes, memory = uses * region.size_bytes, block.buffer.memory
                     near[memory] += size_bytes
@@ -195,6 +196,8 @@ class Routes:
                         size_bytes
                     )
                     stored += uses * math.prod(region.shape) * (routes is self.stores)
+                    ends[memory] += size_bytes
+                self._count_ways(route, ends, is_load=routes is self.loads)
                 far[DRAM] -= route.home_bytes + route.cached_bytes
                 tally.events["flush_cycles"] += route.flush_cycles
                 tally.events["dram_bytes"] += route.dram_bytes
@@ -207,3 +210,15 @@ class Routes:
         count_activates(tally)
         vars(self).clear()  # the routes refer back to this, which would keep the tensors
         return stored
+
+    def _count_ways(self, route: Route, ends: Counter[str], *, is_load: bool) -> None:
+        """`ends` has the bytes by their buffers' memories, each of which takes its share of all."""
+        far_bytes = {DRAM: ends.total() - route.home_bytes - route.cached_bytes}
+        far_bytes[CACHES] = route.cached_bytes
+        if route.homes:
+            far_bytes[route.memory.name] = route.home_bytes
+        for near, near_bytes in ends.items():
+            for far, size_bytes in far_bytes.items():
+                if size_bytes:
+                    way = (far, near) if is_load else (near, far)
+                    self.tally.moved_bytes[way] += size_bytes * near_bytes // ends.total()

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tilespad.accel.counters.meters import Measurement, Meter, Track
+from tilespad.accel.counters.meters import Measurement, Meter
+from tilespad.accel.counters.tracks import Track
 from tilespad.accel.isa.commands import Region
 from tilespad.accel.isa.repeats import Visitor
 from tilespad.accel.isa.stages import Home
@@ -95,7 +96,7 @@ class Run:
     def track(self, lane: str) -> Track:
         """A lane of the timeline."""
         tracks = self.measurement.tracks
-        return tracks.get(lane) or tracks.setdefault(lane, Track())
+        return tracks.get(lane) or tracks.setdefault(lane, Track(lane))
 
 
 def describe(command: Any) -> str:

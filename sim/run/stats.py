@@ -16,6 +16,7 @@ from tilespad._support.structure import (
     SavedResult,
     TensorEntry,
     TilesEntry,
+    TransferEntry,
     UnitEntry,
 )
 from tilespad._support.version import FORMAT, VERSION
@@ -38,6 +39,7 @@ from tilespad.sim.plan.pinning import reporter
 from tilespad.sim.plan.planned import PlannedOp
 from tilespad.sim.run.accuracy import Accuracy, entry_for
 from tilespad.sim.run.bottleneck import bank_conflict, bottleneck_of, bottleneck_reason
+from tilespad.sim.run.contents import Contents
 from tilespad.sim.run.hints import hint_for, notes_on_srams, widenings
 from tilespad.sim.run.liveness import DramUse
 from tilespad.sim.run.timeline import Timeline
@@ -61,6 +63,7 @@ class Statistics:
         self._meters = {name: Meter() for name in names}
         self._total = Tally(working=Counter(dict.fromkeys(names, 0)))
         self._timeline = Timeline()
+        self._contents = Contents()
         self._dram = DramUse(workload.graph)
         self._nodes = {node.outputs: node for node in workload.graph.nodes}  # with their pins
         self._ops: dict[Node, OpEntry] = {}
@@ -94,6 +97,8 @@ class Statistics:
                     entry["accuracy"] = cast(OpAccuracyEntry, entry_for(op.group, accuracy))
         first = next((number for number, op in enumerate(ops) if op.plans), 0)
         self._timeline.add(self.now, measurement, first, ops[first].group.nodes[0].name)
+        leaders = [self._nodes[op.group.nodes[0].outputs] for op in ops]
+        self._contents.add(self.now, measurement.tenancies, leaders)
         self._total.add(measurement.total)
         for name, meter in measurement.meters.items():
             self._meters[name].add(meter)
@@ -174,7 +179,10 @@ class Statistics:
         """The finished result."""
         workload, total = self._workload, self._total
         unit = bottleneck_of(total, is_whole_run=True)
-        ops = [self._listed(node, workload.graph.nodes[n]) for node, n in workload.graph.listed()]
+        listed = [(node, workload.graph.nodes[n]) for node, n in workload.graph.listed()]
+        ops = [self._listed(node, working) for node, working in listed]
+        positions = {working: n for n, (_, working) in enumerate(listed)}
+        positions |= {node: n for n, (node, _) in enumerate(listed)}
         metrics = _metrics(total, workload.hardware, self.now, self._useful_multiply_adds)
         metrics["counters"]["multiply_adds"] += self._host_multiply_adds
         pj, seconds = metrics["energy_pj"]["total"], metrics["time_seconds"]
@@ -187,6 +195,7 @@ class Statistics:
             "power_mw": pj / seconds * _MW_PER_PJ_PER_SECOND if seconds else 0.0,
             "area_mm2": {"total": sum(area.values()), **area},
             "memories": self._memories(),
+            "transfers": _transfers(total),
             "peaks": _peaks(workload.hardware, self._useful_multiply_adds),
             "bottleneck": unit,
             "bottleneck_reason": bottleneck_reason(unit, total, self._meters),
@@ -199,7 +208,7 @@ class Statistics:
             "hardware": cast(HardwareEntry, workload.hardware.model_dump(mode="json")),
             "schedule": workload.schedule.model_dump(mode="json"),
             "precision": workload.precision,
-            "timeline": self._timeline.to_dict(),
+            "timeline": self._timeline.to_dict() | {"contents": self._contents.to_dict(positions)},
         }
         if workload.weights:
             result["weights"] = workload.weights
@@ -231,6 +240,11 @@ class Statistics:
             use |= {"bursts": bursts, "activates": activates}
             use["row_hit_rate"] = max(0.0, 1 - activates / bursts) if bursts else 0.0
         return use
+
+
+def _transfers(tally: Tally) -> list[TransferEntry]:
+    ways = sorted((+tally.moved_bytes).items(), key=lambda way: (-way[1], way[0]))
+    return [{"source": a, "destination": b, "bytes": size_bytes} for (a, b), size_bytes in ways]
 
 
 def _multiply_adds(tally: Tally, *kinds: str) -> int:

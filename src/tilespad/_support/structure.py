@@ -76,6 +76,14 @@ BusySpan = Annotated[
     _rule(lambda s: len(s) == 3 and s[2] <= s[1] - s[0]),
     _called("[start, end, busy cycles]"),
 ]
+Command = Annotated[
+    list[Count], _rule(lambda s: len(s) == 3 and s[0] < s[1]), _called("[start, end, bytes]")
+]
+Repeat = Annotated[
+    list[Count],
+    _rule(lambda s: len(s) == 4 and s[2] <= s[1] - s[0] and 0 < s[3] <= s[0]),
+    _called("[start, end, busy cycles, period]"),
+]
 Components = Annotated[
     dict[str, Amount],
     _rule(lambda parts: "total" in parts, "total", "is missing"),
@@ -261,10 +269,33 @@ class Opening(TypedDict):
     lanes: dict[str, list[BusySpan]]
 
 
+class LaneDetail(TypedDict):
+    commands: list[Command]
+    merged: list[BusySpan]
+    repeats: list[Repeat]
+
+
+class ContentEntry(TypedDict):
+    kind: str
+    op: Count
+    span: Span
+    address: Count
+    bytes: Count
+    tensor: NotRequired[str]
+
+
+class TransferEntry(TypedDict):
+    source: str
+    destination: str
+    bytes: Count
+
+
 class TimelineEntry(TypedDict):
     lanes: dict[str, list[BusySpan]]
     opening: Opening | None
     memories: NotRequired[dict[str, list[Level]]]
+    detail: NotRequired[dict[str, LaneDetail]]
+    contents: NotRequired[dict[str, list[ContentEntry]]]
 
 
 class AdviceEntry(TypedDict):
@@ -317,6 +348,7 @@ class SavedResult(Metrics, Heading):
     area_mm2: NotRequired[Components]
     power_mw: NotRequired[Amount]
     memories: NotRequired[dict[str, MemoryEntry]]
+    transfers: NotRequired[list[TransferEntry]]
     hint: NotRequired[str]
     advice: NotRequired[list[AdviceEntry]]
     precision: NotRequired[str | None]
@@ -385,6 +417,9 @@ def check_result(document: dict[str, Any]) -> None:
     for index, op in enumerate(document["ops"]):
         if "search" in op and "buffers" not in op["tiles"]:
             _refuse(f"ops[{index}].tiles.buffers", "is missing")
+    for memory, blocks in document["timeline"].get("contents", {}).items():
+        if any(block["op"] >= len(document["ops"]) for block in blocks):
+            _refuse(f"timeline.contents.{memory}", "names an op that the run does not have")
 
 
 def check_sweep(document: dict[str, Any]) -> None:
