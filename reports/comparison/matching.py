@@ -1,9 +1,10 @@
 """Several runs against the first: their ops matched up, their speed-ups, and their settings."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilespad.reports.common.wording import PHASES, Document
+from tilespad.reports.run.groups import fusions
 from tilespad.reports.run.settings import OpKey, keyed_ops, settings_of
 
 
@@ -67,8 +68,9 @@ def matched_ops(runs: Sequence[Run]) -> list[Match]:
     keyed = [dict(keyed_ops(run.result["ops"])) for run in runs]
     group_of = {key: [key] for ops in keyed for key in ops}
     for ops in keyed:
-        for key, host in _fusions(ops):
-            if (group := group_of[host]) is not (joining := group_of[key]):
+        keys = list(ops)
+        for member, leader in fusions(list(ops.values())):
+            if (group := group_of[keys[leader]]) is not (joining := group_of[keys[member]]):
                 group += joining
                 group_of.update(dict.fromkeys(joining, group))
     ordered: dict[OpKey, list[OpKey]] = {}
@@ -86,19 +88,6 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[str | None]]:
     paths = dict.fromkeys(path for table in tables for path in table)
     values = {path: [table.get(path) for table in tables] for path in paths}
     return {path: found for path, found in values.items() if len(set(found)) > 1}
-
-
-def _fusions(ops: dict[OpKey, Document]) -> Iterator[tuple[OpKey, OpKey]]:
-    """Each fused op, and the one that it joins. If that name repeats, the start decides."""
-    named: dict[str, OpKey] = {}
-    started: dict[tuple[str, int], OpKey] = {}
-    for key, op in ops.items():
-        if op["placement"] in ("accelerator", "host"):
-            named[op["name"]] = started[op["name"], op["start_cycle"]] = key
-    for key, op in ops.items():
-        into = op.get("fused_into")
-        if into is not None and (host := started.get((into, op["start_cycle"])) or named.get(into)):
-            yield key, host
 
 
 def _work(op: Document) -> tuple[str, list[Any]]:
