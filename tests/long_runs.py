@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from unittest.mock import patch
 
 from random_graphs import RandomGraph, random_hardware
@@ -34,9 +35,12 @@ def opening_of(track):
 
 
 def asdict_of(tally):
-    return {
-        name: +value if isinstance(value, dict) else value for name, value in vars(tally).items()
-    }
+    """A replayed op counts the kernels of the one that it repeats, which are alike but not equal."""
+    kernels = Counter()
+    for kernel, cycles in tally.kernels.items():
+        kernels[kernel.unit, kernel.shape] += cycles
+    counts = vars(tally) | {"kernels": kernels}
+    return {name: +value if isinstance(value, dict) else value for name, value in counts.items()}
 
 
 def both_ways(scenario, hardware, settings=None):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilespad.accel.counters.tracks import Track
-from tilespad.accel.isa.commands import Buffer
+from tilespad.accel.isa.commands import Buffer, Kernel
 from tilespad.accel.isa.repeats import Visitor
 
 # Where bytes also come from and go to. No SRAM can have such a name.
@@ -72,6 +72,15 @@ class Slice(NamedTuple):
     dram_bytes: int = 0
 
 
+class TransferKind(NamedTuple):
+    """What a transfer's time depends on."""
+
+    is_load: bool
+    way: str  # a coherent interface, or else the memory that has most of its bytes
+    runs: int
+    run_bytes: int
+
+
 @dataclass
 class Tally:
     """What one op, or several, came to. Its cycles are those that it owns."""
@@ -87,6 +96,9 @@ class Tally:
     working: Counter[str] = field(default_factory=Counter)
     # The cycles that transfers lost by coming back to a few of the DRAM's banks, by their stride.
     conflicts: Counter[int] = field(default_factory=Counter)
+    transfers: Counter[TransferKind] = field(default_factory=Counter)  # an op's without its fetch
+    # Their cycles. Like kernels of two runs are not equal.
+    kernels: Counter[Kernel] = field(default_factory=Counter, compare=False)
 
     def add(self, other: "Tally") -> None:
         """Take in another's counts."""

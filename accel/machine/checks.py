@@ -42,7 +42,7 @@ def close_books(run: Run, fetched: Mapping[int, Tally], end: int) -> None:
         if op in fetched:
             total.add(fetched[op])
             # A fetch limits its op only in the cycles that it owns, which the clock has counted.
-            tally.add(replace(fetched[op], working=Counter()))
+            tally.add(replace(fetched[op], working=Counter(), transfers=Counter()))
     if measurement.total_cycles != end:
         raise InvariantError(f"the ops own {measurement.total_cycles} cycles, out of {end}")
     check_bandwidth(total.events, run.hardware, end)

@@ -105,6 +105,8 @@ class Chip:
         stored = running.routes.close()
         if isinstance(stage, CoreStage) and stored != stage.stored_elements:
             raise InvariantError(f"{stored} elements were stored, not {stage.stored_elements}")
+        if isinstance(stage, CoreStage):
+            tally.events["on_cores_cycles"] += self._run.env.now - running.start
         if is_arbitrated:
             check_bandwidth(tally.events, self._run.hardware, self._run.env.now - running.start)
         if self._values:

@@ -57,6 +57,7 @@ class Clock:
         self._firsts.setdefault(owner.op, self.now - cycles)
         if isinstance(owner, Fetch):
             tally.working["memory"] += cycles
+            tally.events["exposed_fetch_cycles"] += cycles
         elif isinstance(owner, HostStage) and CoreStage not in map(type, self._active):
             tally.working["host"] += cycles
         if owner.phase != "compute":

@@ -73,6 +73,7 @@ class ComputeUnit:
             self.meter.busy_cycles += runs * (cost.cycles - cost.stall_cycles)
             self.meter.stall_cycles["scratchpad_bandwidth"] += runs * cost.stall_cycles
             tally.working[self.name] += runs * cost.cycles
+            tally.kernels[kernel] += runs * cost.cycles
             memories = [block.buffer.memory for block in blocks]
             for memory, size_bytes in zip(memories, cost.read_bytes, strict=False):
                 tally.read_bytes[memory] += runs * size_bytes

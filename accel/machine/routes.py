@@ -9,7 +9,7 @@ import numpy as np
 
 from tilespad._support.errors import InvariantError
 from tilespad.accel.cost.transfers import Transfer, Transfers, byte_runs, run_starts, transfers_for
-from tilespad.accel.counters.meters import CACHES, Tally
+from tilespad.accel.counters.meters import CACHES, Tally, TransferKind
 from tilespad.accel.isa.commands import Block, Compute, Region
 from tilespad.accel.isa.dtypes import BITS, Array
 from tilespad.accel.isa.repeats import Visitor
@@ -97,6 +97,13 @@ class Route:
                         word_bytes = 0
                 self.shared_bytes += word_bytes
         return transfer
+
+    def kind(self) -> TransferKind:
+        """Of the transfers so far."""
+        way = self.region.interface if self.coherent else DRAM
+        if 2 * self.home_bytes > sum(self.uses.values()) * self.region.size_bytes:
+            way = self.memory.name
+        return TransferKind(not self._writing, way, math.prod(self._runs[0]), self._runs[2])
 
     def visit(self, state: Visitor) -> None:
         """Its counts."""
@@ -198,6 +205,7 @@ class Routes:
                     stored += uses * math.prod(region.shape) * (routes is self.stores)
                     ends[memory] += size_bytes
                 self._count_ways(route, ends, is_load=routes is self.loads)
+                tally.transfers[route.kind()] += sum(route.uses.values())
                 far[DRAM] -= route.home_bytes + route.cached_bytes
                 tally.events["flush_cycles"] += route.flush_cycles
                 tally.events["dram_bytes"] += route.dram_bytes

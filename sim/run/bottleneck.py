@@ -17,7 +17,7 @@ def bottleneck_of(tally: Tally, *, is_whole_run: bool = False) -> str:
     if 2 * tally.working["host"] > tally.cycles.total() or not working:
         return "host"
     # Beside the cores, the host is still the limit if it works about as long, and no memory does.
-    host_cycles = sum(_host_work(tally).values()) * is_whole_run
+    host_cycles = sum(host_work(tally).values()) * is_whole_run
     if (
         2 * host_cycles > tally.cycles.total()
         and _MEMORY_MARGIN * max(working.values()) <= host_cycles
@@ -26,9 +26,14 @@ def bottleneck_of(tally: Tally, *, is_whole_run: bool = False) -> str:
         return memory if memories[memory] >= _MEMORY_MARGIN * host_cycles else "host"
     unit, memory = (max(some, key=some.__getitem__) for some in (working, memories))
     least = max(_MEMORY_MARGIN * working[unit], _SATURATED * tally.cycles["compute"])
-    if unit.endswith(".dma") and _is_missing_rows(tally):
+    if unit.endswith(".dma") and is_missing_rows(tally):
         return "memory"
     return memory if memories[memory] >= least else unit
+
+
+def kind_of(unit: str) -> str:
+    """Its name without its core's. A shared SRAM's own DMA is a `dma` too."""
+    return unit if _is_shared_sram(unit) else unit.rpartition(".")[2]
 
 
 def bank_conflict(tally: Tally) -> ConflictEntry | None:
@@ -43,7 +48,8 @@ def _dma_cycles(tally: Tally) -> int:
     return sum(cycles for name, cycles in tally.working.items() if name.endswith(".dma"))
 
 
-def _is_missing_rows(tally: Tally) -> bool:
+def is_missing_rows(tally: Tally) -> bool:
+    """Whether that is what the DMAs mostly wait for."""
     return 2 * tally.events["row_miss_cycles"] > _dma_cycles(tally)
 
 
@@ -54,7 +60,7 @@ def bottleneck_reason(unit: str, tally: Tally, meters: dict[str, Meter]) -> str:
         return "There is no bottleneck: no op needs any cycles."
     if unit == "host":
         return _about_host(tally, meters["host"])
-    if unit == "memory" and _is_missing_rows(tally):
+    if unit == "memory" and is_missing_rows(tally):
         return (
             f"The bottleneck is memory, though it moves data for only {cycles / total:.0%} of the "
             "run: transfers mostly wait for the DRAM to close and open rows."
@@ -69,7 +75,8 @@ def _is_shared_sram(unit: str) -> bool:
     return unit.startswith("sram.") and unit.count(".") == 1
 
 
-def _host_work(tally: Tally) -> dict[str, int]:
+def host_work(tally: Tally) -> dict[str, int]:
+    """Its cycles by what it does, hidden or not."""
     events = tally.events
     staging = events["host_tensor_prep_cycles"] + events["host_finalization_cycles"]
     return {
@@ -80,7 +87,7 @@ def _host_work(tally: Tally) -> dict[str, int]:
 
 
 def _about_host(tally: Tally, host: Meter) -> str:
-    work = _host_work(tally)
+    work = host_work(tally)
     host_cycles = sum(work.values())
     starved = host.stall_cycles.get("memory_bandwidth", 0) > _NOTABLE * host_cycles
     bound = ", held back by the DRAM's bandwidth" if starved else ""

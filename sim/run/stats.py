@@ -39,6 +39,7 @@ from tilespad.sim.plan.pinning import reporter
 from tilespad.sim.plan.planned import PlannedOp
 from tilespad.sim.run.accuracy import Accuracy, entry_for
 from tilespad.sim.run.bottleneck import bank_conflict, bottleneck_of, bottleneck_reason
+from tilespad.sim.run.causes.verdict import Causes
 from tilespad.sim.run.contents import Contents
 from tilespad.sim.run.hints import hint_for, notes_on_srams, widenings
 from tilespad.sim.run.liveness import DramUse
@@ -64,6 +65,7 @@ class Statistics:
         self._total = Tally(working=Counter(dict.fromkeys(names, 0)))
         self._timeline = Timeline()
         self._contents = Contents()
+        self._causes = Causes(workload)
         self._dram = DramUse(workload.graph)
         self._nodes = {node.outputs: node for node in workload.graph.nodes}  # with their pins
         self._ops: dict[Node, OpEntry] = {}
@@ -124,6 +126,8 @@ class Statistics:
             entry["fused_into"] = group.nodes[0].name
         elif tally.cycles.total():
             entry["bottleneck"] = bottleneck_of(tally)
+        if is_first and group.placement in ("accelerator", "host"):
+            entry["cause"], entry["unit_cycles"] = self._causes.of(op, tally)
         if is_first and op.plans:
             on_cores = (stage for stage in op.stages if isinstance(stage, CoreStage))
             entry["cores"] = sorted({core for stage in on_cores for core in stage.cores})

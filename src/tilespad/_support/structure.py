@@ -201,6 +201,12 @@ class ConflictEntry(TypedDict):
     cycles: Count
 
 
+class CauseEntry(TypedDict):
+    what: str
+    why: str
+    remedy: str
+
+
 class OpEntry(Metrics):
     name: str
     op: str
@@ -214,6 +220,8 @@ class OpEntry(Metrics):
     accuracy: NotRequired[OpAccuracyEntry]
     bank_conflict: NotRequired[ConflictEntry]
     bottleneck: NotRequired[str]
+    cause: NotRequired[CauseEntry]
+    unit_cycles: NotRequired[dict[str, Count]]
     estimated: NotRequired[bool]
     fused_into: NotRequired[str]
     mapping: NotRequired[MappingEntry]

@@ -68,7 +68,7 @@ def test_a_copy_within_a_core_is_no_traffic():
     total = measure([on_cores([[load("x")]], homes={"x": [held]})], filled=[held]).total
     assert total.cycles == {"compute": OWN_CYCLES}
     assert +total.read_bytes == +total.written_bytes == {"own": TILE_BYTES}
-    assert not +total.events
+    assert +total.events == {"on_cores_cycles": OWN_CYCLES}
 
 
 @pytest.mark.parametrize(

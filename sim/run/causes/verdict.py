@@ -1,0 +1,136 @@
+"""An op's cause: that of its bottleneck, unless its units or its cores stand idle."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from functools import cached_property
+
+from tilespad._support.structure import CauseEntry
+from tilespad.accel.counters.meters import Tally
+from tilespad.sim.graph.nodes import Node
+from tilespad.sim.inputs.workload import Workload
+from tilespad.sim.plan.planned import PlannedOp
+from tilespad.sim.run.bottleneck import bottleneck_of, host_work, kind_of
+from tilespad.sim.run.causes.evidence import Evidence, Finding
+from tilespad.sim.run.causes.host import host_finding
+from tilespad.sim.run.causes.kernels import matrix_finding, vector_finding
+from tilespad.sim.run.causes.transfers import dma_finding, memory_finding
+from tilespad.sim.run.levers import CORE, Lever, hardware_levers, schedule_levers, typed
+
+_FINDINGS = {
+    "host": host_finding,
+    "dma": dma_finding,
+    "vector": vector_finding,
+    "matrix": matrix_finding,
+}
+_MOST_LEVERS = 2
+_OVERLAPPED = 0.7  # of the op's time on the cores, in which its bottleneck works
+_EVEN = 0.6  # of the busiest core's work, for the mean of all
+_OWN = "ops.NAME."  # stands for the op, so that like ops share a finding
+
+
+class Causes:
+    """For the ops of one run."""
+
+    def __init__(self, workload: Workload) -> None:
+        self._workload = workload
+        self._found: dict[Hashable, tuple[Finding, dict[str, int]]] = {}
+        self._levers = schedule_levers(
+            workload.schedule, workload.hardware, len(workload.graph.nodes)
+        )
+
+    def of(self, op: PlannedOp, tally: Tally) -> tuple[CauseEntry, dict[str, int]]:
+        """Its cause, and its units' cycles."""
+        counts = (tuple(c.items()) for c in (tally.cycles, tally.working, tally.events))
+        key = (op.twin or op.group).signature, *counts
+        if key not in self._found:
+            self._found[key] = self._finding(op, tally), _unit_cycles(tally)
+        (what, why, levers), unit_cycles = self._found[key]
+        remedy = self._remedy(filter(None, levers), op.group.layers[-1].nodes[0])
+        return {"what": what, "why": f"{why}.", "remedy": remedy}, dict(unit_cycles)
+
+    def _finding(self, op: PlannedOp, tally: Tally) -> Finding:
+        hardware = self._workload.hardware
+        unit = bottleneck_of(tally)
+        seen = Evidence(op, tally, unit, hardware, hardware_levers(hardware), self._levers_for(op))
+        finding = _FINDINGS.get(kind_of(unit), memory_finding)(seen)
+        if kind_of(unit) not in CORE:
+            return finding
+        return _uneven_cores(seen, finding) or _no_overlap(seen, finding) or finding
+
+    def _levers_for(self, op: PlannedOp) -> dict[str, Lever]:
+        """An op's own schedule goes before the run's, so that is the one to change."""
+        workload, schedule, levers = self._workload, op.group.schedule, dict(self._levers)
+        if schedule is not workload.schedule and schedule != workload.schedule:
+            levers = {
+                name: lever._replace(settings={_OWN + k: v for k, v in lever.settings.items()})
+                for name, lever in schedule_levers(schedule, workload.hardware, 1).items()
+            }
+        if schedule.mapping:  # pins go before these
+            levers.pop("tiles", None)
+        if schedule.mapping or schedule.tile != "fit":  # such a tile may leave no room
+            levers.pop("buffers", None)
+        if schedule.plan == "ops" and not schedule.mapping and schedule.tile in ("fit", "best"):
+            settings = {f"{_OWN}schedule.mapping.unit": "vector"}
+            levers["vector unit"] = Lever("Run it on the vector unit", settings, ("matrix",))
+        return levers
+
+    def _remedy(self, levers: Iterable[Lever], node: Node) -> str:
+        choices = []
+        for lever in list(levers)[:_MOST_LEVERS]:
+            settings = [
+                typed(self._path(node) + k.removeprefix(_OWN) if k.startswith(_OWN) else k, value)
+                for k, value in lever.settings.items()
+            ]
+            choices.append(f"{lever.change[0].lower()}{lever.change[1:]} ({' '.join(settings)})")
+        text = ", or ".join(choices) or "no single setting would shorten it much"
+        return f"{text[0].upper()}{text[1:]}."
+
+    def _path(self, node: Node) -> str:
+        if self._names[node.name] == 1:
+            return f"ops.{node.name}."
+        outputs = [other.outputs for other, _ in self._workload.graph.listed()]
+        return f"ops.{outputs.index(node.outputs)}."
+
+    @cached_property
+    def _names(self) -> Counter[str]:
+        return Counter(node.name for node, _ in self._workload.graph.listed())
+
+
+def _unit_cycles(tally: Tally) -> dict[str, int]:
+    """The busiest core is the one with the longest unit, and so with any bottleneck."""
+    on_cores = {name: n for name, n in tally.working.items() if kind_of(name) in CORE}
+    core = max(on_cores, key=on_cores.__getitem__, default="").partition(".")[0]
+    shown = {"host": sum(host_work(tally).values())}
+    shown |= {name: n for name, n in tally.working.items() if kind_of(name) not in ("host", *CORE)}
+    shown |= {name: n for name, n in on_cores.items() if name.startswith(f"{core}.")}
+    return {name: cycles for name, cycles in shown.items() if cycles}
+
+
+def _uneven_cores(seen: Evidence, finding: Finding) -> Finding | None:
+    """Where the tiles were searched, that was the fastest way, and the unit's own cause stands."""
+    working, cores, kind = seen.tally.working, seen.hardware.cores, kind_of(seen.unit)
+    mean = sum(cycles for name, cycles in working.items() if kind_of(name) == kind) / cores
+    if mean > _EVEN * working[seen.unit] or "tiles" not in seen.schedule_levers:
+        return None
+    why = (
+        f"It runs on {seen.cores:,} of {cores:,} cores, and {seen.unit} works "
+        f"{working[seen.unit]:,} cycles against a mean of {mean:,.0f}"
+    )
+    return Finding("cores unevenly used", why, [*seen.in_schedule("tiles"), *finding.levers])
+
+
+def _no_overlap(seen: Evidence, finding: Finding) -> Finding | None:
+    working, elapsed = seen.tally.working, seen.tally.events["on_cores_cycles"]
+    core = seen.unit.partition(".")[0]
+    own = {name: working[name] for kind in CORE if working[name := f"{core}.{kind}"]}
+    if own[seen.unit] > _OVERLAPPED * min(elapsed, sum(own.values())):
+        return None
+    parts = " and ".join(f"{name} {cycles:,}" for name, cycles in own.items() if name != seen.unit)
+    why = (
+        f"Its units take turns: of {elapsed:,} cycles on the cores, {seen.unit} works "
+        f"{own[seen.unit]:,}, {parts}"
+    )
+    levers = seen.on_chip("matrix overlap") if f"{core}.matrix" in own else []
+    if sum(plan.steps for plan in seen.op.plans) > 2 * seen.cores and not any(levers):
+        levers = seen.in_schedule("buffers", "overlap")
+    return Finding("no overlap", why, [*levers, *finding.levers])
