@@ -1,10 +1,12 @@
 """The entry point: run a command, and turn bad input into a message and exit code 2."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilespad._cli.parser import build_parser
 from tilespad._support.errors import TilespadError
@@ -18,12 +20,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments = build_parser().parse_args(argv)
+        with _starting_process() if argv is None else contextlib.nullcontext():
+            command = importlib.import_module(f"tilespad._cli.{arguments.command}")
         for path in getattr(arguments, "plugin", ()):
             from tilespad.sim.inputs.plugins import load_plugin
 
             with contextlib.redirect_stdout(sys.stderr):  # standard output may be for JSON alone
                 load_plugin(path)
-        importlib.import_module(f"tilespad._cli.{arguments.command}").execute(arguments)
+        command.execute(arguments)
     except TilespadError as error:
         from tilespad.reports.common.wording import printable  # --help need not wait for pydantic
 
@@ -35,3 +39,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return _BROKEN_PIPE
     return 0
+
+
+@contextlib.contextmanager
+def _starting_process() -> Iterator[None]:
+    """Spare the garbage collector the modules, which last, and the exit, which frees all anyway."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
