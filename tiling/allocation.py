@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tilespad.accel.cost.arithmetic import total
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import own_memories
 from tilespad.tiling.operands import Operand
@@ -43,11 +44,9 @@ def place(wanted: Wanted, rooms: Sequence[Room]) -> list[tuple[str, int]] | None
     sizes = [room.size_bytes for room in rooms]
     if sum(size for _, size in wanted) > sum(sizes):
         return None
-    holds = [room.holds for room in rooms]
-    eligible = {role: _holding({role}, holds) for role in {o.sram_role for o, _ in wanted}}
-    if not all(eligible.values()):
+    choices = _choices(tuple([o.sram_role for o, _ in wanted]), tuple([r.holds for r in rooms]))
+    if not all(choices):
         return None
-    choices = [eligible[operand.sram_role] for operand, _ in wanted]
     order = sorted(range(len(wanted)), key=lambda n: (len(choices[n]), -wanted[n][1]))
     for spread in (True, False):
         free = sizes.copy()
@@ -61,7 +60,9 @@ def place(wanted: Wanted, rooms: Sequence[Room]) -> list[tuple[str, int]] | None
             room = rooms[chosen]
             places[index] = (room.memory, room.offset_bytes + room.size_bytes - free[chosen])
             free[chosen] -= size
-        if min(free, default=0) >= 0:
+            if free[chosen] < 0:
+                break
+        else:
             return places
     return None
 
@@ -71,11 +72,11 @@ def may_be_placed(needs: Sequence[Need], rooms: Sequence[Room]) -> Any:
     is_possible: Any = True
     for roles, some in _contests({need.role for need in needs}, rooms):
         own = [need for need in needs if need.role in roles]
-        total = sum(need.size_bytes * need.copies for need in own)
-        is_possible = is_possible & (total <= sum(room.size_bytes for room in some))
+        taken = total(need.size_bytes * need.copies for need in own)
+        is_possible = is_possible & (taken <= sum(room.size_bytes for room in some))
         if len(some) > 1:
             largest = max(room.size_bytes for room in some)
-            large = sum((need.size_bytes > largest / 2) * need.copies for need in own)
+            large = total((need.size_bytes > largest / 2) * need.copies for need in own)
             is_possible = is_possible & (large <= len(some))
             for _, size_bytes, copies in own:
                 is_possible = is_possible & ((size_bytes <= largest) | (copies == 0))
@@ -93,6 +94,13 @@ def shortage(wanted: Wanted, rooms: Sequence[Room]) -> tuple[Sequence[Room], lis
 
 def _holding(roles: set[str], holds: Sequence[frozenset[str]]) -> tuple[int, ...]:
     return tuple(n for n, held in enumerate(holds) if not roles.isdisjoint(held))
+
+
+@lru_cache(maxsize=256)
+def _choices(roles: tuple[str, ...], holds: tuple[frozenset[str], ...]) -> list[tuple[int, ...]]:
+    """The rooms for each buffer."""
+    eligible = {role: _holding({role}, holds) for role in set(roles)}
+    return [eligible[role] for role in roles]
 
 
 def _contests(roles: set[str], rooms: Sequence[Room]) -> Iterator[tuple[set[str], list[Room]]]:

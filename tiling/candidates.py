@@ -22,9 +22,10 @@ def candidate_tiles(tiler: Tiler, fixed: Mapping[int, int], most: int) -> Grid:
     """Loops cut evenly, into as fine a ladder of counts as keeps the combinations few."""
     for density in _COUNTS_PER_DOUBLING:
         extents = [_extents(tiler, loop, density, fixed) for loop in tiler.parallel]
-        chunks = _chunks(tiler, max(0.5, min(density, 2)), fixed)
-        if math.prod(map(len, extents)) * len(chunks) <= most:
-            return Grid.crossed(tiler, extents, chunks)
+        if (count := math.prod(map(len, extents))) <= most:
+            chunks = _chunks(tiler, max(0.5, min(density, 2)), fixed)
+            if count * len(chunks) <= most:
+                return Grid.crossed(tiler, extents, chunks)
     # So many loops that they are cut in turn, like the reduced ones.
     return Grid.of_tiles(tiler, _in_turn(tiler, sorted(tiler.parallel + tiler.reduced), 2, fixed))
 
@@ -66,12 +67,15 @@ def _in_turn(
     return list(dict.fromkeys(tiles))
 
 
-def _extents(tiler: Tiler, loop: int, density: float, fixed: Mapping[int, int]) -> list[int]:
+def _extents(tiler: Tiler, loop: int, density: float, fixed: Mapping[int, int]) -> Shape:
     if loop in fixed:
-        return [fixed[loop]]
+        return (fixed[loop],)
+    return (1,) if tiler.loops[loop] == 1 else _ladder(tiler, loop, density)
+
+
+@lru_cache(maxsize=64)  # about one tiler's
+def _ladder(tiler: Tiler, loop: int, density: float) -> Shape:
     size, least = tiler.loops[loop], tiler.smallest()[loop]
-    if size == 1:
-        return [1]
     evens = _even_extents(size, density, tiler.hardware.cores if loop in tiler.parallel else 0)
     extents = {least, size}
     for even in evens:
@@ -79,7 +83,7 @@ def _extents(tiler: Tiler, loop: int, density: float, fixed: Mapping[int, int]) 
         extents |= {
             min(size, round_up(even, step)) for step in (steps if density > 2 else steps[-1:])
         }
-    return sorted(extents)
+    return tuple(sorted(extents))
 
 
 @lru_cache(maxsize=1024)

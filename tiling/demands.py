@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilespad._support import limits
+from tilespad.accel.cost.arithmetic import anywhere, total
 from tilespad.accel.isa.dtypes import Array
 from tilespad.tiling.allocation import Need
 from tilespad.tiling.menu import Menu
@@ -43,7 +44,7 @@ class Rows(NamedTuple):
 
     def picked(self, chosen: Array) -> "Rows":
         """By a mask or by indices."""
-        return Rows(*(column[chosen] for column in self))
+        return Rows(*[column[chosen] for column in self])
 
     def crossed(self, column: str, values: Any) -> "Rows":
         """Every row with each of these values in a column."""
@@ -61,8 +62,11 @@ class Demands:
         tiler = self.tiler = table.tiler
         self.operands, self.body = tiler.layout([1] * len(tiler.loops) if is_cut else tiler.loops)
         self.ones = np.ones(len(rows.tile))
-        self.buffers, self._is_lean = np.array(menu.bufferings, int).T[:, rows.buffering]
+        buffers, is_lean = zip(*menu.bufferings, strict=True)
+        self.buffers = np.array(buffers).take(rows.buffering)
+        self._is_lean = np.array(is_lean).take(rows.buffering)
         self.levels, self._counts, self.cores = nest or self._nest()
+        self._total_bytes: dict[frozenset[int], Array] = {}
 
     def _nest(self) -> "_Nest":
         tiler, menu, table, rows = self.tiler, self.menu, self.table, self.rows
@@ -72,7 +76,7 @@ class Demands:
         orders = np.array([[n for n in nest if has_several[n]] for nest in menu.nests], int).T
         # A level at which all nests have the same loop is much quicker to reckon with.
         nest = [loops[rows.nest] if len(set(loops)) > 1 else int(loops[0]) for loops in orders]
-        counts = [every.reshape(-1)[loop * every.shape[1] + rows.tile] for loop in nest]
+        counts = [every.take(loop * every.shape[1] + rows.tile) for loop in nest]
         ways: list[Any] = [1] * len(nest)
         if any(sharing.ways for sharing in menu.sharings):
             every_way = np.array([s.ways or (1,) * len(tiler.loops) for s in menu.sharings], float)
@@ -129,7 +133,7 @@ class Demands:
 
     def of_tiles(self, values: Array) -> Array:
         """From a value for each tile to one for each row."""
-        return np.asarray(values[self.rows.tile])
+        return values.take(self.rows.tile)
 
     @cached_property
     def carries_sums(self) -> Array:
@@ -179,7 +183,7 @@ class Demands:
         """False where holding, or leanness, changes nothing."""
         _ = self.uses
         wanted = {label: self._is_held(label) for label in self.menu.holds[-1]}
-        wanted["lean"] = self._is_lean > 0
+        wanted["lean"] = self._is_lean
         idle = [
             is_wanted & ~np.asarray(self._has_gained.get(key, False))
             for key, is_wanted in wanted.items()
@@ -198,7 +202,10 @@ class Demands:
 
     def total_bytes(self, in_place: frozenset[int] = frozenset()) -> Array:
         """What the buffers take up in a core."""
-        return np.asarray(sum(n.size_bytes * n.copies for n in self.needs(in_place)) * self.ones)
+        if in_place not in self._total_bytes:
+            each = (need.size_bytes * need.copies for need in self.needs(in_place))
+            self._total_bytes[in_place] = total(each) * self.ones
+        return self._total_bytes[in_place]
 
     def moves(self, position: int) -> Array:
         """How many tiles of an input or output the busiest core loads or stores."""
@@ -209,20 +216,20 @@ class Demands:
     @cached_property
     def open_sums(self) -> Any:
         """How many output tiles are begun before the first of them is finished."""
-        if not self.carries_sums.any():
+        if not anywhere(self.carries_sums):
             return 1
-        return self.uses.reuses[self.uses.steps[0][0].writes[0]].tiles_to_hold()
+        return self.uses.reuses[self.uses.steps[0][0].writes[0]].tiles_to_hold
 
     @cached_property
     def spills(self) -> dict[int, Array]:
         """How often the partial sums at each position are stored, and as often loaded."""
-        if not self.carries_sums.any():
+        if not anywhere(self.carries_sums):
             return {}
         found = {}
         for position in self.uses.steps[0][0].writes:
-            reuse = Reuse(self.operands[position].loops, self.levels)
-            is_evicted = reuse.tiles_to_hold() > self.copies[position]
-            found[position] = is_evicted * (reuse.loads(1) - self.own_tiles)
+            reuse = self.uses.reuse_of(self.operands[position].loops, self.levels)
+            is_evicted = reuse.tiles_to_hold > self.copies[position]
+            found[position] = is_evicted * (reuse.unheld_loads - self.own_tiles)
         return found
 
     def readers_abreast(self, position: int) -> Any:
@@ -251,7 +258,7 @@ class Demands:
         return operand.turns_with(self.tiler.loops)
 
     def _is_held(self, label: str) -> Array:
-        return np.array([label in labels for labels in self.menu.holds])[self.rows.holds]
+        return np.array([label in labels for labels in self.menu.holds]).take(self.rows.holds)
 
     def _plain_copies(self, position: int) -> Any:
         most = self.table.most_buffers(position, self.operands[position])
@@ -260,13 +267,13 @@ class Demands:
     def _copies_of(self, position: int, reuse: Reuse) -> Any:
         operand, copies = self.operands[position], self._plain_copies(position)
         pins = self.tiler.layers[operand.layer].schedule.mapping
-        if not copies.any():
+        if not anywhere(copies):
             return copies
         if operand.label in pins.buffers:
             return pins.buffers[operand.label]
         sums = next(steps_in(self.body, self.tiler.loops))[0].writes
         is_reread = operand.role == "input" or position in self.tiler.feeds or position in sums
-        held = reuse.tiles_to_hold() if is_reread else 1
+        held = reuse.tiles_to_hold if is_reread else 1
         if operand.role == "input" and operand.name in pins.keep:
             return np.maximum(copies, held)
         if not self.menu.is_buffering_free or operand.reloaded:
@@ -276,10 +283,9 @@ class Demands:
         else:
             is_held = held * self.buffer_bytes[position] <= _CHEAP_SHARE * self._largest_bytes
         is_held = is_held & (held > copies) & (held <= limits.BUFFERS)
-        is_single = self.ones == 0
-        if self._is_lean.any():
-            is_rare = _RARE * reuse.loads(1) <= self.turns
-            is_single = (self._is_lean > 0) & is_rare & (copies > 1) & ~is_held & (held != 2)
+        is_single = self._is_lean & (copies > 1)
+        if anywhere(is_single):
+            is_single &= (_RARE * reuse.unheld_loads <= self.turns) & ~is_held & (held != 2)
         for key, gain in ((operand.reuse, is_held), ("lean", is_single)):
             self._has_gained[key] = self._has_gained.get(key, False) | gain
         return np.where(is_held, held, np.where(is_single, 1, copies))

@@ -111,17 +111,23 @@ class Grid:
 
     def may_fit(self, tiler: Tiler, buffers: int) -> Array:
         """False where the buffers certainly cannot be placed."""
-        whole, cut = (
-            may_be_placed(self.needs(tiler, tiler.layout(tile), buffers), tiler.rooms)
-            for tile in (tiler.loops, tiler.smallest())
-        )
-        return np.broadcast_to(np.where(self.is_cut, cut, whole), self.shape)
+
+        def with_layout_of(tile: Sequence[int]) -> Any:
+            return may_be_placed(self.needs(tiler, tiler.layout(tile), buffers), tiler.rooms)
+
+        found = with_layout_of(tiler.smallest())
+        if not tiler.is_cut_alike:
+            found = np.where(self.is_cut, found, with_layout_of(tiler.loops))
+        return np.broadcast_to(found, self.shape)
 
 
 def ascending(costs: Array) -> Iterator[int]:
     """A stable argsort that sorts only as much as is asked for."""
     done, count = -math.inf, 256
-    while costs.size and done < costs.max():
+    if costs.size <= count:
+        yield from np.argsort(costs, kind="stable").tolist()
+        return
+    while done < costs.max():
         limit = np.partition(costs, min(count, costs.size - 1))[min(count, costs.size - 1)]
         batch = np.flatnonzero((costs > done) & (costs <= limit))
         yield from batch[np.argsort(costs[batch], kind="stable")].tolist()

@@ -161,7 +161,7 @@ class _Stage:
                 repeats = any(level.most > 1 and level.loop not in loops for level in levels)
                 if operand.reloaded and buffers and repeats:
                     continue
-                if Reuse(loops, levels).tiles_to_hold() <= (buffers or limits.HELD_TILES):
+                if Reuse(loops, levels).tiles_to_hold <= (buffers or limits.HELD_TILES):
                     yield operand.name
 
     def _operands(self, layer: int) -> list[tuple[int, Operand]]:

@@ -267,6 +267,7 @@ def span(axis: Axis, extents: Sequence[int]) -> int:
     return window_span(axis.window, extents[axis.loop], extents[axis.window.tap_loop])
 
 
+@lru_cache(maxsize=1024)  # a stream asks at every step
 def clip(window: Window, first: int, extent: int, first_tap: int, taps: int) -> Clip:
     """The positions outside the tensor, for a tile that starts at `first` and `first_tap`."""
     start = first * window.step + first_tap * window.dilation - window.padding

@@ -4,12 +4,20 @@ All of it takes plain numbers, or arrays with an entry for each of many mappings
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilespad.accel.cost.arithmetic import divides, either, larger, pieces, product, smaller
+from tilespad.accel.cost.arithmetic import (
+    anywhere,
+    divides,
+    either,
+    larger,
+    pieces,
+    product,
+    smaller,
+)
 
 PASSES = -1  # stands for a loop over a kernel's passes
 
@@ -47,12 +55,10 @@ def on_cores(
 
     Each loop's tiles are divided in its `ways`, or the jobs are dealt out in blocks to `cores`.
     """
-    if np.max(cores) == 1 and all(np.max(way) == 1 for way in ways):
+    if not anywhere(larger(cores, *ways) > 1):
         return list(map(Level, nest, counts, counts)), 1
     ways = [smaller(way, count) for way, count in zip(ways, counts, strict=True)]
-    dealt = [
-        _one_unless(n, among(loop, reduced) ^ True) for loop, n in zip(nest, counts, strict=True)
-    ]
+    dealt = [either(among(loop, reduced), 1, n) for loop, n in zip(nest, counts, strict=True)]
     jobs = product(dealt)
     cores = smaller(cores, jobs)
     own = pieces(jobs, cores)
@@ -66,7 +72,7 @@ def on_cores(
         whole, has_ways = pieces(count, way), way > 1
         turns = whole + is_shared * (smaller(count, larger(1, own / inside)) - whole)
         most = either(is_shared, most, whole)
-        abreast = _one_unless(count / most, divides(most, count) & (is_aligned | has_ways))
+        abreast = either(divides(most, count) & (is_aligned | has_ways), count / most, 1)
         levels.insert(0, Level(loop, turns, most, is_shared | has_ways, abreast))
         inside = inside * turns_dealt
     return levels, cores * product(ways)
@@ -84,14 +90,19 @@ class Reuse:
     """
 
     def __init__(self, loops: Collection[int], levels: Sequence[Level]) -> None:
-        self._levels: list[
-            tuple[Level, Any, Any]
-        ] = []  # with whether it varies, and its tiles inside
-        inside = 1
-        for level in reversed(levels):
-            varies = among(level.loop, loops)
-            self._levels.insert(0, (level, varies, inside))
-            inside = inside * _one_unless(level.most, varies)
+        self._loops, self._nest = loops, levels
+
+    @cached_property
+    def _levels(self) -> list[tuple[Level, Any, Any]]:
+        """Each with whether the operand varies along it, and its tiles inside it."""
+        found = list[tuple[Level, Any, Any]]()
+        for level in reversed(self._nest):
+            inside = 1
+            if found:
+                inner, varies, inside = found[0]
+                inside = product((inside, either(varies, inner.most, 1)))
+            found.insert(0, (level, among(level.loop, self._loops), inside))
+        return found
 
     def visits(self, buffers: Any) -> list[Level]:
         """The turns on which it does."""
@@ -99,17 +110,25 @@ class Reuse:
 
     def loads(self, buffers: Any) -> Any:
         """How many of those there are."""
-        return product([_one_unless(one.count, again) for one, again in self._repeated(buffers)])
+        return product([either(again, one.count, 1) for one, again in self._repeated(buffers)])
 
+    @cached_property
+    def unheld_loads(self) -> Any:
+        """With a single buffer."""
+        return self.loads(1)
+
+    @cached_property
     def tiles_to_hold(self) -> Any:
         """The buffers with which it never needs a tile twice."""
-        return larger(
-            1, *(inside * ((one.most > 1) > varies) for one, varies, inside in self._levels)
-        )
+        most = 1
+        for level, varies, inside in reversed(self._levels):  # outward, the tiles only grow
+            if varies is not True:
+                most = either((level.most > 1) > varies, inside, most)
+        return most
 
     def _repeated(self, buffers: Any) -> Iterator[tuple[Level, Any]]:
         for level, varies, inside in self._levels:
-            yield level, varies | is_evicted(inside, buffers)
+            yield level, varies is True or varies | is_evicted(inside, buffers)
 
 
 def turns_of(levels: Sequence[Level]) -> Any:
@@ -123,11 +142,6 @@ def is_evicted(tiles: Any, buffers: Any) -> Any:
 
 
 def _once_unless(level: Level, repeats: Any) -> Level:
-    count = _one_unless(level.count, repeats)
-    most = count if level.most is level.count else _one_unless(level.most, repeats)
+    count = either(repeats, level.count, 1)
+    most = count if level.most is level.count else either(repeats, level.most, 1)
     return Level(level.loop, count, most)
-
-
-def _one_unless(count: Any, is_kept: Any) -> Any:
-    count = count * is_kept
-    return np.maximum(count, 1) if type(count) is np.ndarray else max(count, 1)

@@ -37,6 +37,8 @@ class Templates(dict[tuple[Step, Shape, tuple[Clip, ...]], _Template]):
         self.spills = [Step((n,), (n,)) for n in plan.carried if plan.choice.spills]
         self.movers: dict[Region, tuple[int, Shape]] = {}  # each one's operand, and its strides
         self._regions: dict[tuple[int, Shape], Region] = {}
+        # An edge or a ragged tile changes only some of a step's operands.
+        self._uses: dict[tuple[Step, int, bool, Shape, tuple[Clip, ...]], _Use] = {}
 
     def __missing__(self, key: tuple[Step, Shape, tuple[Clip, ...]]) -> _Template:
         step, extents, all_clips = key
@@ -54,9 +56,16 @@ class Templates(dict[tuple[Step, Shape, tuple[Clip, ...]], _Template]):
     def _use(
         self, step: Step, position: int, writing: bool, extents: Shape, clips: list[Clip]
     ) -> _Use:
+        shape = self.plan.operands[position].shape(extents, clips)
+        if (key := (step, position, writing, shape, tuple(clips))) not in self._uses:
+            self._uses[key] = self._new_use(*key)
+        return self._uses[key]
+
+    def _new_use(
+        self, step: Step, position: int, writing: bool, shape: Shape, clips: tuple[Clip, ...]
+    ) -> _Use:
         plan, operand = self.plan, self.plan.operands[position]
-        shape, dtype = operand.shape(extents, clips), operand.access.tensor.dtype
-        pitch = operand.pitch(shape)
+        dtype, pitch = operand.access.tensor.dtype, operand.pitch(shape)
         blocks = tuple(Block(buffer, shape, dtype, pitch) for buffer in plan.buffers[position])
         if writing:
             is_moved = (operand.role == "output" and step.stores) or step in self.spills
@@ -68,7 +77,7 @@ class Templates(dict[tuple[Step, Shape, tuple[Clip, ...]], _Template]):
         elif all(shape) and (is_moved or position in plan.carried or position in plan.feeds):
             region = self._regions.setdefault((position, shape), operand.region(shape))
         base, outside = operand.offset_of(shape), iter(clips)
-        strides = [0] * len(extents)
+        strides = [0] * len(plan.loops)
         for loop, stride, window in operand.access.axes:
             strides[loop] = stride * (window.step if window else 1)
             if window:

@@ -221,11 +221,11 @@ class Tiler:
         """Whether the layout for cut sums also has the buffers and the cycles of whole ones."""
         return self.layout(self.loops) is self.layout([1] * len(self.loops))
 
-    def copies(self, position: int, operand: Operand, tile: Sequence[Any], buffers: Any) -> Any:
+    def copies(self, position: int, operand: Operand, tile: Sequence[Any], buffers: int) -> Any:
         """How many buffers an operand gets. A graph's plan gives none more than it has tiles."""
         if operand.shares is not None or position in self.in_place:
             return 0
-        if operand.single or self.schedule.plan == "ops":
+        if operand.single or buffers == 1 or self.schedule.plan == "ops":
             return 1 if operand.single else buffers
         loops = range(len(self.loops)) if operand.reloaded else operand.turns_with(self.loops)
         return smaller(buffers, product([pieces(self.loops[n], tile[n]) for n in loops]))

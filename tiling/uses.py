@@ -30,6 +30,7 @@ class Uses:
         self.reuses: dict[int, Reuse] = {}
         self.copies: dict[int, Any] = {}
         self._tree = tree
+        self._alike: dict[tuple[frozenset[int], int], Reuse] = {}
         once = without(levels, tree.reduced)
         self._add(
             [
@@ -46,6 +47,10 @@ class Uses:
         tree = Tree(plan.loops, plan.reduced, plan.operands, plan.body, plan.feeds)
         return cls(tree, levels, lambda position, _: len(plan.buffers[position]))
 
+    def reuse_of(self, loops: frozenset[int], levels: list[Level]) -> Reuse:
+        """One for all the operands that vary along these loops, under these very levels."""
+        return self._alike.setdefault((loops, id(levels)), Reuse(loops, levels))
+
     def _add(
         self, steps: Sequence[tuple[Step, list[Level]]], copies_of: Callable[[int, Reuse], Any]
     ) -> None:
@@ -60,7 +65,7 @@ class Uses:
             if passes > 1 and (operand.role == "input" or position in tree.feeds):
                 levels = _with_passes(levels, passes, tree)
             self.levels[position] = levels
-            self.reuses[position] = reuse = Reuse(operand.turns_with(tree.loops), levels)
+            self.reuses[position] = reuse = self.reuse_of(operand.turns_with(tree.loops), levels)
             self.copies[position] = copies = copies_of(position, reuse)
             if position in tree.feeds:
                 misses = reuse.visits(copies)

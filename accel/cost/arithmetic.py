@@ -32,6 +32,12 @@ def product(factors: Iterable[Any]) -> Any:
     return plain if arrays is None else arrays if plain == 1 else arrays * plain
 
 
+def total(terms: Iterable[Any]) -> Any:
+    """As `sum` of numbers, without a pass over an array to add it to 0."""
+    remaining = iter(terms)
+    return sum(remaining, next(remaining, 0))
+
+
 def divides(piece: Any, size: Any) -> Any:
     """Whether whole pieces make up `size`."""
     return pieces(size, piece) * piece == size
@@ -42,6 +48,11 @@ def either(condition: Any, chosen: Any, otherwise: Any) -> Any:
     if type(condition) is ndarray:
         return np.where(condition, chosen, otherwise)
     return chosen if condition else otherwise
+
+
+def anywhere(condition: Any) -> bool:
+    """As `np.any`, which is several times slower on small arrays."""
+    return bool(np.count_nonzero(condition) if type(condition) is ndarray else condition)
 
 
 def larger(most: Any, *others: Any) -> Any:

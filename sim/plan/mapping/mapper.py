@@ -4,12 +4,16 @@ Candidates are pruned by capacity and priced, and the best few simulated.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from functools import cache, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from tilespad.accel.counters.energy import dram_pj_per_byte
+from tilespad.accel.isa.dtypes import Array
 from tilespad.accel.isa.stages import Homes
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import pools_of, shared_memories
@@ -18,7 +22,7 @@ from tilespad.sim.plan.mapping.scouting import scouted
 from tilespad.sim.plan.mapping.shortlist import Shortlister, candidates, is_tile_open
 from tilespad.sim.plan.mapping.sieve import Sieve
 from tilespad.sim.plan.mapping.trials import TIE, Priced, Simulated, Trials, is_foreseeable, plan_of
-from tilespad.tiling.allocation import Room, may_be_placed
+from tilespad.tiling.allocation import Room, may_be_placed, place
 from tilespad.tiling.candidates import neighbours
 from tilespad.tiling.grid import Grid, ascending
 from tilespad.tiling.menu import Menu
@@ -31,6 +35,7 @@ _ROOM_WEIGHT = 0.004  # of the cycles, for taking all the room
 _HIDDEN_HOST_WEIGHT = 0.25
 _REREAD, _WAITING = 1.5, 1.1  # times an op's own bytes, and times its kernels' cycles
 _EARLY_DRAM_WEIGHT = 0.1  # before any setting is known
+_RECENT_SETTINGS = 16
 
 
 class Setting(NamedTuple):
@@ -41,6 +46,21 @@ class Setting(NamedTuple):
     cores: int
     dram_weight: float  # what a cycle of the DRAM's costs, beside one of the op's own
     is_first: bool = False  # nothing hides the host's preparation
+
+    def as_priced(self) -> "Setting":
+        """Equal for those that differ only in which of some like SRAMs holds what."""
+        sources = tuple(source.as_priced() for source in self.sources)
+        rooms = (Room("", 0, room.size_bytes, room.holds) for room in self.rooms)
+        return self._replace(sources=sources, rooms=tuple(sorted(rooms)))
+
+
+class _Costed(NamedTuple):
+    """A family of mappings in one setting."""
+
+    prices: Prices
+    found: Estimate
+    cost: Array
+    rows: Array  # of those that may fit
 
 
 def dram_energy_weight(hardware: Hardware, cycles_per_pj: float) -> float:
@@ -57,7 +77,8 @@ class Mapper:
     def __init__(self, tiler: Tiler, effort: Effort, cycles_per_pj: float = 0) -> None:
         self._tiler, self._menu = tiler, Menu(tiler)
         self._effort, self._cycles_per_pj = effort, cycles_per_pj
-        self._estimates: dict[tuple[Prices, tuple[Source, ...]], Estimate] = {}
+        self._buffer_sizes = cache(tiler.buffer_sizes)
+        self._costed = lru_cache(_RECENT_SETTINGS)(self._costs_in)
         self._best: dict[Setting, Priced | None] = {}
         self._simulated: dict[tuple[Source, ...], Simulated] = {}
         self._chosen: dict[Setting, Priced] = {}
@@ -188,29 +209,40 @@ class Mapper:
         self, setting: Setting, families: Sequence[Prices], most_cost: float | None = None
     ) -> Iterator[Priced]:
         """The mappings that fit, cheapest first; or up to `most_cost`, by their DRAM traffic."""
-        in_place, weights = self.in_place(setting.sources), self._weights(setting)
-        tiler = self._tiler.within(setting.rooms, in_place)
-        room_bytes = max(1, sum(room.size_bytes for room in setting.rooms))
-        estimates, costs = [], []
-        for prices in families:
-            key, demands = (prices, setting.sources), prices.demands
-            found = self._estimates.get(key) or prices.estimate(setting.sources, in_place)
-            if prices in self._families:
-                self._estimates[key] = found
-            cost = prices.costs(found, weights)
-            cost *= 1 + _ROOM_WEIGHT * demands.total_bytes(in_place) / room_bytes
-            may_fit = may_be_placed(demands.needs(in_place), tiler.rooms)
-            costs.append(np.where(may_fit & (demands.cores <= setting.cores), cost, math.inf))
-            estimates.append(found)
-        every = keys = np.concatenate(costs)
-        if most_cost is not None:
-            traffic = np.concatenate([found.dram_cycles for found in estimates])
-            keys = np.where(every <= most_cost, traffic + every * 1e-3, math.inf)
-        finite, ends = np.flatnonzero(np.isfinite(keys)), np.cumsum([0, *map(len, costs)])
-        for index in map(finite.__getitem__, ascending(keys[finite])):
-            family = int(np.searchsorted(ends, index, "right")) - 1
-            prices, row = families[family], index - ends[family]
+        in_place = self.in_place(setting.sources)
+        costed, keys = self._costed(setting.as_priced(), in_place, tuple(families), most_cost)
+        starts = list(accumulate((len(one.rows) for one in costed), initial=0))
+        for index in ascending(keys):
+            family = bisect_right(starts, index) - 1
+            prices, found, cost, rows = costed[family]
+            row = rows[index - starts[family]]
             choice = prices.demands.choice(row, in_place)
-            if tiler.fits(choice.tile, choice.buffers, choice.copies):
-                parts = (*estimates[family][:3], prices.kernel_cycles, costs[family])
+            wanted = self._buffer_sizes(choice.tile, choice.buffers, choice.copies)
+            if place(wanted, setting.rooms) is not None:
+                parts = (*found[:3], prices.kernel_cycles, cost)
                 yield Priced(choice, *(float(part[row]) for part in parts))
+
+    def _costs_in(
+        self,
+        setting: Setting,
+        in_place: frozenset[int],
+        families: Sequence[Prices],
+        most_cost: float | None,
+    ) -> tuple[list[_Costed], Array]:
+        """With what the rows of all of them are ranked by."""
+        room_bytes = max(1, sum(room.size_bytes for room in setting.rooms))
+        weights, costed, keys = self._weights(setting), [], [np.empty(0)]
+        for prices in families:
+            demands = prices.demands
+            may_fit = may_be_placed(demands.needs(in_place), setting.rooms)
+            if not (may_fit := may_fit & (demands.cores <= setting.cores)).any():
+                continue
+            found = prices.estimate(setting.sources, in_place)
+            key = cost = prices.costs(found, weights)
+            cost *= 1 + _ROOM_WEIGHT * demands.total_bytes(in_place) / room_bytes
+            if most_cost is not None:
+                key = np.where(cost <= most_cost, found.dram_cycles + cost * 1e-3, math.inf)
+            (rows,) = (may_fit & np.isfinite(key)).nonzero()
+            costed.append(_Costed(prices, found, cost, rows))
+            keys.append(key[rows])
+        return costed, np.concatenate(keys)

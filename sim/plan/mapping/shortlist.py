@@ -136,7 +136,8 @@ class Shortlister:
         """All mappings of those that leave the reduced loops whole, and of the others."""
         grid, tiles = Grid(self._tiler, list(picks.extents)).distinct()
         table, count, families = TileTable(self._tiler, grid), len(self._menu.nests), []
-        every = Rows.of(*np.divmod(np.unique(tiles * count + picks.nests), count))
+        distinct = np.flatnonzero(np.bincount(tiles * count + picks.nests))
+        every = Rows.of(*np.divmod(distinct, count))
         for is_cut in (False, True):
             if len((rows := every.picked(self._as_cut(table.is_cut[every.tile]) == is_cut)).tile):
                 families.append(self._expanded(table, rows, _EVERYTHING, is_cut=is_cut))
@@ -250,9 +251,8 @@ class Shortlister:
                 if varies != sorted(varies, reverse=True) or tiler.pattern.kind == "reduction":
                     yield operand.reuse
 
-        return np.array(
-            [[some <= set(reloaded(nest)) for some in menu.holds] for nest in menu.nests]
-        )
+        by_nest = (set(reloaded(nest)) for nest in menu.nests)
+        return np.array([[some <= labels for some in menu.holds] for labels in by_nest])
 
     def _ranks(self, families: Sequence[Demands]) -> tuple[list[Array], list[Array]]:
         """Each row's best rank in its kind, with all operands in one of the places; and its size."""

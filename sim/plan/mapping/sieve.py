@@ -131,7 +131,7 @@ class Sieve:
         for position, operand in enumerate(tiler.streamed):
             pins, reuses = tiler.layers[operand.layer].schedule.mapping, demands.uses.reuses
             if operand.role == "input" and operand.name in pins.keep and position in reuses:
-                held = reuses[position].tiles_to_hold()
+                held = reuses[position].tiles_to_hold
                 most = pins.buffers.get(operand.name, limits.HELD_TILES)
                 reason = (
                     f"in this order {operand.name!r} has {int(np.min(held)):,} tiles to hold at once, "

@@ -20,6 +20,7 @@ from tilespad.sim.plan.mapping.trials import TIE
 from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.tiling.allocation import whole_rooms
 from tilespad.tiling.chain import ChainTiler, obstacle
+from tilespad.tiling.grid import Grid
 from tilespad.tiling.prices import Source
 from tilespad.tiling.tile_table import uncut_kernel_cycles
 from tilespad.tiling.tiler import Tiler
@@ -134,6 +135,8 @@ class _Chainer:
                 try:
                     if cost < least[0] and len(layers) > 1:
                         cost = before + uncut_kernel_cycles(self._chain_tiler(layers)) * slack
+                    if cost < least[0] and least[1] and not _may_fit(self._chain_tiler(layers)):
+                        break
                     if cost < least[0]:
                         op = self._op_of(layers)
                         cost = before + self._cost(op).cost * (TIE if len(layers) > 1 else 1)
@@ -227,6 +230,13 @@ class _Chainer:
             costs.append(op.cost(sources.__getitem__, smaller, cores, weight))
         least = min(costs, key=lambda cost: cost.cost)
         return least._replace(cost=max(least.cost, self._hardware.host.launch_cycles))
+
+
+def _may_fit(tiler: Tiler) -> bool:
+    """False if not even single elements do, with the sums cut or whole."""
+    least = [size if loop in tiler.whole else 1 for loop, size in enumerate(tiler.loops)]
+    uncut = [tiler.loops[loop] if loop in tiler.reduced else n for loop, n in enumerate(least)]
+    return bool(Grid.of_tiles(tiler, [tuple(least), tuple(uncut)]).may_fit(tiler, 1).any())
 
 
 def _is_pinned(op: Op) -> bool:
