@@ -6,16 +6,19 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from tilespad._support.saved import is_sweep
-from tilespad.reports.common.wording import Document
+from tilespad.reports.common.bars import MOST_BARS, Bars, bars_figure
+from tilespad.reports.common.wording import Document, title_of
 from tilespad.reports.comparison.figures import comparable_ops, speedups_figure, totals_figure
 from tilespad.reports.comparison.matching import Run
 from tilespad.reports.run.accuracy import accuracy_figure
-from tilespad.reports.run.energy import energy_figure
+from tilespad.reports.run.costs import area_bars, energy_bars, traffic_bars
+from tilespad.reports.run.groups import with_group_names
 from tilespad.reports.run.memories import occupied_srams
 from tilespad.reports.run.occupancy import occupancy_figure
-from tilespad.reports.run.phases import MOST_BARS, phases_figure, types_figure
-from tilespad.reports.run.roofline import roofline_figure, roofline_ops
-from tilespad.reports.run.stalls import stalls_figure
+from tilespad.reports.run.phases import op_bars, type_bars
+from tilespad.reports.run.roofline import rooflines_of
+from tilespad.reports.run.roofline_figure import roofline_figure
+from tilespad.reports.run.stalls import stall_bars
 from tilespad.reports.run.summary import judged_ops
 from tilespad.reports.run.timeline import timeline_figure
 from tilespad.reports.sweep.cycles import cycles_figure
@@ -29,6 +32,7 @@ Drawings = dict[str, Callable[[], Figure]]
 
 def drawings_of(document: Document) -> Drawings:
     """For a run or a sweep. Nothing is drawn until it is called for."""
+    document = document if is_sweep(document) else with_group_names(document)
     figures = _sweep_figures(document) if is_sweep(document) else _run_figures(document)
     return {name: partial(draw, document) for name, draw, has_data in figures if has_data}
 
@@ -44,15 +48,21 @@ def comparison_drawings(runs: Sequence[Run]) -> Drawings:
 def _run_figures(result: Document) -> list[tuple[str, Callable[[Document], Figure], object]]:
     cycles = result["cycles"]["total"]
     return [
-        ("phases", phases_figure, True),
-        ("types", types_figure, cycles and len(result["ops"]) > MOST_BARS),
+        ("phases", _as_figure(op_bars), True),
+        ("types", _as_figure(type_bars), cycles and len(result["ops"]) > MOST_BARS),
         ("timeline", timeline_figure, True),
-        ("stalls", stalls_figure, cycles),
-        ("roofline", roofline_figure, roofline_ops(result)),
+        ("stalls", _as_figure(stall_bars), cycles),
+        ("roofline", roofline_figure, rooflines_of(result)),
         ("scratchpad", occupancy_figure, occupied_srams(result)),
-        ("energy", energy_figure, result["energy_pj"]["total"]),
+        ("traffic", _as_figure(traffic_bars), result.get("transfers")),
+        ("energy", _as_figure(energy_bars), result["energy_pj"]["total"]),
+        ("area", _as_figure(area_bars), result.get("area_mm2", {}).get("total")),
         ("error", accuracy_figure, judged_ops(result)),
     ]
+
+
+def _as_figure(bars_of: Callable[[Document], Bars]) -> Callable[[Document], Figure]:
+    return lambda result: bars_figure(bars_of(result), title_of(result))
 
 
 def _sweep_figures(sweep: Document) -> list[tuple[str, Callable[[Document], Figure], object]]:

@@ -1,6 +1,6 @@
 """The files of a report, by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tilespad.reports.catalog import Drawings, comparison_drawings, drawings_of
@@ -9,8 +9,9 @@ from tilespad.reports.common.wording import Document
 from tilespad.reports.comparison.matching import lettered
 from tilespad.reports.every_input import Curve, errors_figure
 from tilespad.reports.generation.figure import generation_figure
-from tilespad.reports.page import FORMATS, Images, comparison_page, generation_page, page_of
+from tilespad.reports.page import Images, comparison_page, generation_page, page_of
 
+FORMATS = ("png", "svg", "pdf")
 _PRINT_DPI = 200
 
 
@@ -25,10 +26,10 @@ def comparison_files(named: Sequence[tuple[str, Document]]) -> dict[str, bytes]:
     return _files(comparison_drawings(runs), partial(comparison_page, runs))
 
 
-def generation_files(document: Document) -> dict[str, bytes]:
+def generation_files(document: Document, results: Mapping[str, Document]) -> dict[str, bytes]:
     """The page and the figure of a prompt and the tokens after it."""
     drawings: Drawings = {"generation": partial(generation_figure, document)}
-    return _files(drawings, partial(generation_page, document))
+    return _files(drawings, partial(generation_page, document, results))
 
 
 def accuracy_files(study: Document, curves: Sequence[Curve]) -> dict[str, bytes]:

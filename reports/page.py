@@ -1,8 +1,8 @@
-"""Fills the templates. Every value is escaped, and figures go in as images, which run nothing."""
+"""Fills the templates. Every value is escaped, and what scripts read travels packed."""
 
 import base64
-import hashlib
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,41 +12,36 @@ from markupsafe import Markup
 
 from tilespad._support.saved import is_sweep
 from tilespad.reports.catalog import drawings_of
-from tilespad.reports.common import wording
-from tilespad.reports.common.style import PHASE_COLOURS, default_style, rendered, settled
+from tilespad.reports.common import packing, wording
+from tilespad.reports.common.style import (
+    PHASE_COLOURS,
+    default_style,
+    page_colour,
+    rendered,
+    settled,
+)
 from tilespad.reports.common.wording import Document, printable
 from tilespad.reports.comparison.matching import Run, speedup
 from tilespad.reports.comparison.tables import comparison_notes, comparison_tables
-from tilespad.reports.generation import text as generation
-from tilespad.reports.run.intervals import can_overlap
-from tilespad.reports.run.memories import core_sram_bytes
-from tilespad.reports.run.summary import by_placement, dram_text, wild_ops
-from tilespad.reports.run.tables import run_tables
+from tilespad.reports.generation.content import generation_content
+from tilespad.reports.run.content import run_content
 from tilespad.reports.sweep import answer as sweep_answer
 from tilespad.reports.sweep import measures as sweep_measures
 from tilespad.reports.sweep import wording as sweep_wording
 from tilespad.reports.sweep.tables import points_table
 
-FORMATS = ("png", "svg", "pdf")
 Images = dict[str, bytes]  # SVG files by their figures' names
 _TEMPLATES = Path(__file__).parent / "templates"
+_EXPLORER = ("charts", "lanes", "view", "timeline", "contents", "roofline", "explorer")
+# Each page's own, after those that all have. "charts" brings the plotting library.
+_SCRIPTS = {"run.html": _EXPLORER, "generation.html": (*_EXPLORER, "curves")}
 
 
 def page_of(document: Document, images: Images) -> str:
     """The page of a run or a sweep."""
     if is_sweep(document):
         return _filled("sweep.html", images, sweep=document, points=points_table(document))
-    return _filled(
-        "run.html",
-        images,
-        result=document,
-        tables=run_tables(document),
-        can_overlap=can_overlap(document),
-        core_sram_bytes=core_sram_bytes(document),
-        estimated_cycles=sum(total.estimated_cycles for total in by_placement(document)),
-        wild_ops=len(wild_ops(document)),
-        dram=dram_text(document),
-    )
+    return _filled("run.html", images, **run_content(document))
 
 
 def comparison_page(runs: Sequence[Run], images: Images) -> str:
@@ -64,17 +59,9 @@ def comparison_page(runs: Sequence[Run], images: Images) -> str:
     )
 
 
-def generation_page(document: Document, images: Images) -> str:
-    """The page of a prompt and the tokens after it."""
-    return _filled(
-        "generation.html",
-        images,
-        document=document,
-        question=generation.question_of(document),
-        facts=generation.facts_of(document),
-        steps=generation.sampled_steps(document),
-        curves=generation.steps_table(("decode", step) for step in document["curves"]),
-    )
+def generation_page(document: Document, results: Mapping[str, Document], images: Images) -> str:
+    """The page of a prompt and the tokens after it, given the result of each phase's step."""
+    return _filled("generation.html", images, **generation_content(document, results))
 
 
 def notebook_html(document: Document) -> str:
@@ -91,7 +78,19 @@ def _filled(template: str, images: Images, **values: Any) -> str:
         name: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
         for name, svg in images.items()
     }
-    return _environment().get_template(template).render(images=sources, **values)
+    scripts = _SCRIPTS.get(template, ())
+    values |= {
+        "script": _script(("common", "tables", *scripts)),
+        "library": packing.plotting_library() if "charts" in scripts else None,
+    }
+    page = _environment().get_template(template)
+    return page.render(images=sources, figures=list(images), **values)
+
+
+@cache
+def _script(names: tuple[str, ...]) -> packing.Script:
+    text = "".join((_TEMPLATES / f"{name}.js").read_text(encoding="utf-8") for name in names)
+    return packing.Script(text, packing.digest_of(text))
 
 
 @cache
@@ -105,16 +104,17 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    script = (_TEMPLATES / "sort.js").read_text(encoding="utf-8")
-    environment.filters["grouped"] = "{:,}".format
+    environment.filters.update(
+        grouped="{:,}".format,
+        page_colour=page_colour,
+        packed=packing.packed,
+        packed_json=lambda data: packing.packed(json.dumps(data, separators=(",", ":"))),
+    )
     environment.globals.update(
         words=wording,
         sweep_words=sweep_wording,
         sweep_answer=sweep_answer,
         sweep_measures=sweep_measures,
-        formats=FORMATS,
         phase_colours=PHASE_COLOURS,
-        script=Markup(script),
-        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )
     return environment

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from html.parser import HTMLParser
+from unittest.mock import patch
 
 import tilespad
 from tilespad.reports.comparison.matching import lettered
@@ -34,11 +35,12 @@ def chain(*ops, shape=(8, 512), **settings):
 
 
 def undrawn_page(*documents):
-    """With empty figures, which take most of the time."""
+    """Without the figures and the plotting library, which take most of the time."""
     images = dict.fromkeys(("phases", "timeline", "stalls", "cycles", "pareto"), b"")
-    if len(documents) == 1:
-        return page_of(documents[0], images)
-    return comparison_page(lettered([("run", document) for document in documents]), images)
+    with patch("tilespad.reports.common.packing.plotting_library", return_value=None):
+        if len(documents) == 1:
+            return page_of(documents[0], images)
+        return comparison_page(lettered([("run", document) for document in documents]), images)
 
 
 class Page(HTMLParser):

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from tilespad.reports.common.wording import Document, printable, shortened
+from tilespad.reports.common.wording import printable, shortened
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 PHASE_COLOURS = {"tensor_prep": "#E69F00", "compute": "#0072B2", "finalization": "#009E73"}
@@ -29,6 +29,18 @@ WORK_COLOURS = {
 SERIES_COLOURS = ("#D55E00", "#56B4E9", "#6B4C9A", "#CC79A7", "#000000", "#8C6D31", "#999999")
 SERIES_MARKERS = "os^Dv<>"
 NEUTRAL_COLOUR = "#5B6675"
+CONTENT_COLOURS = {"tiles": "#8793A3", "kept": "#E69F00", "fetched": "#2AA5A5"}
+# What stands for a colour that a dark page would swallow, or make glare.
+_ON_DARK = {
+    "#000000": "#D5D9E0",
+    "#0072B2": "#3D9BD8",
+    "#117777": "#2AA5A5",
+    "#5B6675": "#93A0B2",
+    "#5C4033": "#B5806A",
+    "#6B4C9A": "#A184D6",
+    "#BCC3CC": "#525C6A",
+    "#E8EAED": "#2C333D",
+}
 WIDTH_INCHES = 9
 _LABEL_WIDTH = 36
 _OP_NAME_WIDTH = 44
@@ -58,9 +70,14 @@ def label(text: object, most: int = _LABEL_WIDTH) -> str:
     return shortened(printable(text), most).replace("$", r"\$")
 
 
-def op_label(op: Document) -> str:
-    """An op's name and type."""
-    return f"{label(op['name'], _OP_NAME_WIDTH)} ({label(op['op'], 20)})"
+def row_label(name: str, note: str = "") -> str:
+    """Such as an op's name and type."""
+    return label(name, _OP_NAME_WIDTH) + f" ({label(note)})" * bool(note)
+
+
+def page_colour(colour: str) -> str:
+    """As CSS that follows the page's theme."""
+    return f"light-dark({colour}, {_ON_DARK[colour]})" if colour in _ON_DARK else colour
 
 
 def tidy(axes: Axes, title: str, x_label: str) -> None:

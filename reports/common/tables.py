@@ -1,6 +1,6 @@
 """The tables of a page: what a cell holds, and how each kind of number fills one."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from tilespad.reports.common.wording import (
@@ -19,7 +19,7 @@ from tilespad.reports.common.wording import (
     utilisation_text,
 )
 
-MOST_ROWS = 2000  # a browser is slow to sort many more
+MOST_ROWS = 2000
 PHASE_HEADERS = (*map(spoken, PHASES), "total cycles")
 
 
@@ -33,13 +33,14 @@ class Cell(NamedTuple):
 
 
 class Table(NamedTuple):
-    """The column `key` names each row. A short row's last cell spans the other columns."""
+    """The first column names each row. A short row's last cell spans the other columns."""
 
     headers: Sequence[str]
     rows: Sequence[Sequence[Cell]]
-    key: int = 0
     caption: str = ""
     descending_by: int | None = None  # the column, if the rows come sorted
+    least_first: Collection[int] = ()  # the numeric columns in which the first click ascends
+    ids: Sequence[int] = ()  # by which a script knows the rows, if a reader can choose one
 
     @property
     def numeric(self) -> list[bool]:

@@ -7,6 +7,7 @@ from itertools import cycle
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from tilespad.reports.common.bars import MOST_BARS, Bar, Bars, bars_figure
 from tilespad.reports.common.style import (
     SERIES_COLOURS,
     SERIES_MARKERS,
@@ -16,7 +17,7 @@ from tilespad.reports.common.style import (
     new_figure,
     tidy,
 )
-from tilespad.reports.common.wording import PHASES, micro, speedup_text, time_text
+from tilespad.reports.common.wording import micro, shortened, speedup_text, time_text
 from tilespad.reports.comparison.matching import (
     Match,
     Run,
@@ -25,28 +26,30 @@ from tilespad.reports.comparison.matching import (
     op_speedup,
     speedup,
 )
-from tilespad.reports.run.phases import MOST_BARS, Bar, stacked_phases
+from tilespad.reports.run.phases import by_phase, phase_bars
 
 _ROW_NAME_WIDTH = 48
 
 
-def totals_figure(runs: Sequence[Run]) -> Figure:
-    """In cycles if the runs share a clock, and otherwise in time."""
+def total_bars(runs: Sequence[Run]) -> Bars:
+    """In cycles if the runs share a clock, and otherwise in nanoseconds."""
     in_cycles = has_one_clock(runs)
-    bars: list[Bar] = []
+    rows = []
     for index, run in enumerate(runs):
         cycles, clock_mhz = run.result["cycles"], run.result["hardware"]["clock_mhz"]
-        lengths = {
-            phase: cycles[phase] * (1 if in_cycles else 1000 / clock_mhz) for phase in PHASES
-        }
         end = f"{cycles['total']:,}" if in_cycles else micro(time_text(run.result["time_seconds"]))
         ratio = speedup(runs, index, runs[0].result["cycles"]["total"], cycles["total"])
-        bars.append(
-            (_name(run), lengths, end + (f" ({speedup_text(ratio)})" if index and ratio else ""))
-        )
-    figure = stacked_phases("Time by phase, with the speed-up over A", bars)
-    if not in_cycles:
-        figure.axes[0].set_xlabel("time")
+        end += f" ({speedup_text(ratio)})" if index and ratio else ""
+        lengths = by_phase(cycles, 1 if in_cycles else 1000 / clock_mhz)
+        rows.append(Bar(f"{run.letter}: {shortened(run.name, 36)}", lengths, end))
+    axis = "time (cycles)" if in_cycles else "time"
+    return phase_bars("Time by phase, with the speed-up over A", rows, axis)
+
+
+def totals_figure(runs: Sequence[Run]) -> Figure:
+    """Those bars."""
+    figure = bars_figure(total_bars(runs))
+    if not has_one_clock(runs):
         figure.axes[0].xaxis.set_major_formatter(lambda ns, _: micro(time_text(ns / 1e9)))
     return figure
 

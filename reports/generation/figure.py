@@ -13,7 +13,7 @@ from tilespad.reports.common.style import (
 )
 from tilespad.reports.common.wording import Document, title_of
 
-_PANELS = (("tokens_per_second", 1, "Tokens a second"), ("joules_per_token", 1e3, "mJ a token"))
+PANELS = (("tokens_per_second", 1, "Tokens a second"), ("joules_per_token", 1e3, "mJ a token"))
 
 
 def generation_figure(document: Document) -> Figure:
@@ -21,7 +21,7 @@ def generation_figure(document: Document) -> Figure:
     figure = new_figure(4.2, f"Decoding: {label(title_of(document), 80)}")
     steps, asked = document["curves"], document["phases"]["decode"]
     contexts = sorted({step["context"] for step in steps})
-    for axes, (key, unit, title) in zip(figure.subplots(1, 2), _PANELS, strict=True):
+    for axes, (key, unit, title) in zip(figure.subplots(1, 2), PANELS, strict=True):
         entries = []
         for n, batch in enumerate(sorted({step["batch"] for step in steps})):
             own = [(step["context"], step[key] * unit) for step in steps if step["batch"] == batch]

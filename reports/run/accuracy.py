@@ -2,13 +2,14 @@
 
 from matplotlib.figure import Figure
 
+from tilespad.reports.common.bars import Bars, plain_bar
 from tilespad.reports.common.style import (
     NEUTRAL_COLOUR,
     count_up_to,
     label,
     name_rows,
     new_figure,
-    op_label,
+    row_label,
     tidy,
 )
 from tilespad.reports.common.wording import Document, nonfinite_count, title_of
@@ -21,11 +22,8 @@ _LARGEST_DRAWN = 1e300  # an axis needs room beyond its longest bar
 
 def accuracy_figure(result: Document) -> Figure:
     """Two measures, since a value near zero can be many ULP off yet hardly wrong."""
-    ops = judged = judged_ops(result)
-    title = f"Largest error against float64: {label(title_of(result), 55)}"
-    if len(ops) > _MOST_BARS:
-        ops = _worst(judged)
-        title += f"\n{len(ops)} of {len(judged):,} ops: the worst by either measure"
+    ops, caption = _shown(result)
+    title = f"Largest error against float64: {label(title_of(result), 55)}\n{caption}".rstrip()
     figure = new_figure(1.25 + 0.2 * title.count("\n") + 0.27 * len(ops), title)
     relative, absolute = figure.subplots(1, 2)
     errors = [op["accuracy"] for op in ops]
@@ -33,7 +31,7 @@ def accuracy_figure(result: Document) -> Figure:
     ulps = [float(error["max_ulp"]) for error in errors]
     bars = relative.barh(range(len(ops)), ulps, 0.7, color=NEUTRAL_COLOUR)
     relative.bar_label(bars, [f"{e['max_ulp']:,}" for e in errors], padding=4, fontsize=9)
-    name_rows(relative, [op_label(op) + _nonfinite_text(op["accuracy"]) for op in ops])
+    name_rows(relative, [row_label(op["name"], op["op"]) + _nonfinite_text(op) for op in ops])
     if max(ulps) > _LOGARITHMIC_ULP:
         relative.set_xscale("symlog", linthresh=1)
         relative.set_xlim(0, 10 * max(ulps) ** 1.6)
@@ -56,6 +54,32 @@ def accuracy_figure(result: Document) -> Figure:
     return figure
 
 
+def error_bars(result: Document) -> list[Bars]:
+    """The same, for a page."""
+    ops, caption = _shown(result)
+    places = {id(op): place for place, op in enumerate(result["ops"])}
+    charts = []
+    for title, key, form in (("In ULP", "max_ulp", ","), ("Absolute", "max_abs", ".2g")):
+        rows = [
+            plain_bar(
+                op["name"],
+                min(op["accuracy"][key], _LARGEST_DRAWN),
+                f"{op['accuracy'][key]:{form}}{_nonfinite_text(op)}".replace("\n", " "),
+                op["op"],
+                places[id(op)],
+            )
+            for op in ops
+        ]
+        charts.append(Bars(title, rows, "", caption=caption))
+    return charts
+
+
+def _shown(result: Document) -> tuple[list[Document], str]:
+    if len(ops := judged_ops(result)) <= _MOST_BARS:
+        return ops, ""
+    return _worst(ops), f"{_MOST_BARS} of {len(ops):,} ops: the worst by either measure"
+
+
 def _worst(ops: list[Document]) -> list[Document]:
     """Any with wrong NaNs or infinities come first; then the two measures take turns."""
     ranks = [len(ops)] * len(ops)
@@ -67,6 +91,6 @@ def _worst(ops: list[Document]) -> list[Document]:
     return sorted((ops[n] for n in order[:_MOST_BARS]), key=lambda op: -op["accuracy"]["max_abs"])
 
 
-def _nonfinite_text(accuracy: Document) -> str:
-    count = nonfinite_count(accuracy)
+def _nonfinite_text(op: Document) -> str:
+    count = nonfinite_count(op["accuracy"])
     return f"\n+{count:,} wrong NaN or inf" if count else ""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tilespad.reports.common.wording import Document
 
 _LONGEST_NAME = 44
-_MOST_TYPES = 4
+_MOST_TYPES = 6
 
 
 def fusions(ops: Sequence[Document]) -> Iterator[tuple[int, int]]:
@@ -14,9 +14,11 @@ def fusions(ops: Sequence[Document]) -> Iterator[tuple[int, int]]:
     started: dict[tuple[str, int], int] = {}
     for index, op in enumerate(ops):
         if op["placement"] in ("accelerator", "host"):
-            named[op["name"]] = started[op["name"], op["start_cycle"]] = index
+            name = op.get("own_name", op["name"])
+            named[name] = started[name, op["start_cycle"]] = index
     for index, op in enumerate(ops):
-        if (into := op.get("fused_into")) in named:
+        if op.get("fused_into") in named:
+            into = op["fused_into"]
             yield index, started.get((into, op["start_cycle"]), named[into])
 
 
@@ -37,6 +39,6 @@ def with_group_names(result: Document) -> Document:
         if len(name) > _LONGEST_NAME:
             name = f"{group[0]['name']} + {len(members)} more"
         types = list(dict.fromkeys(op["op"] for op in group))
-        shown = types[:_MOST_TYPES] + ["others"] * (len(types) > _MOST_TYPES)
+        shown = types if len(types) <= _MOST_TYPES else [*types[: _MOST_TYPES - 1], "others"]
         ops[leader] |= {"name": name, "op": " + ".join(shown)}
     return result | {"ops": ops}

@@ -1,84 +1,72 @@
-"""The phase breakdown: cycles stacked by phase, for each op or each type of op."""
+"""Cycles stacked by phase: for each op, each type of op, or each part of a language model."""
 
+import re
 from collections.abc import Sequence
 
-import numpy as np
-from matplotlib.figure import Figure
-
-from tilespad.reports.common.style import (
-    PHASE_COLOURS,
-    count_up_to,
-    label,
-    legend_below,
-    name_rows,
-    new_figure,
-    op_label,
-    tidy,
-)
-from tilespad.reports.common.wording import PHASES, Document, counted, share_text, spoken, title_of
+from tilespad.reports.common.bars import MOST_BARS, Bar, Bars
+from tilespad.reports.common.style import PHASE_COLOURS
+from tilespad.reports.common.wording import PHASES, Document, counted, share_text, spoken
 from tilespad.reports.run.intervals import can_overlap, is_hidden, running_cycles
-from tilespad.reports.run.summary import by_operator
-
-MOST_BARS = 20
-Bar = tuple[str, Document, str]  # its name, its length by phase, and the text at its end
+from tilespad.reports.run.summary import Total, by_operator, totals_by
 
 
-def phases_figure(result: Document) -> Figure:
-    """Ops in order or, when there are many, the costliest first."""
-    ops = result["ops"]
-    title = f"Cycles by phase: {label(title_of(result), 60)}"
-    if len(ops) > MOST_BARS:
-        ops = sorted(ops, key=lambda op: -op["cycles"]["total"])[:MOST_BARS]
-        share = share_text(sum(op["cycles"]["total"] for op in ops), result["cycles"]["total"])
-        title += f"\nThe {MOST_BARS} costliest of {len(result['ops']):,} ops: {share} of the cycles"
+def op_bars(result: Document, most: int = MOST_BARS) -> Bars:
+    """Ops in order or, when there are many, the costliest first. A fused one is in its group's."""
+    ops = [(n, op) for n, op in enumerate(result["ops"]) if "fused_into" not in op]
+    caption = ""
+    if len(ops) > most:
+        ops = sorted(ops, key=lambda pair: -pair[1]["cycles"]["total"])[:most]
+        share = share_text(sum(op["cycles"]["total"] for _, op in ops), result["cycles"]["total"])
+        caption = f"The {most} costliest of {len(result['ops']):,} ops: {share} of the cycles"
 
     def end(op: Document) -> str:
         if total := op["cycles"]["total"]:
             return f"{total:,}" + (" (est.)" if op.get("estimated") else "")
         return f"hidden (ran for {running_cycles(op):,})" if is_hidden(op) else str(op["placement"])
 
-    bars = [(op_label(op), op["cycles"], end(op)) for op in ops]
-    return stacked_phases(title, bars, _x_label(result))
+    rows = [Bar(op["name"], by_phase(op["cycles"]), end(op), op["op"], n) for n, op in ops]
+    return phase_bars("Cycles by phase", rows, _axis(result), caption)
 
 
-def types_figure(result: Document) -> Figure:
-    """The types of op that take any cycles, the costliest first."""
-    totals = [total for total in by_operator(result) if total.cycles["total"]]
-    title = f"Cycles by type of op: {label(title_of(result), 60)}"
-    if len(totals) > MOST_BARS:
-        title += f"\nThe {MOST_BARS} costliest of {len(totals):,} types"
-    bars = [
-        (
-            f"{label(total.name)} ({counted(total.ops, 'op')})",
-            total.cycles,
+def type_bars(result: Document) -> Bars:
+    """A fused group is a type of its own."""
+    return _total_bars("Cycles by type of op", by_operator(result), result)
+
+
+def part_bars(result: Document) -> Bars:
+    """Ops whose names differ only in a layer's or an expert's number, together."""
+    totals = totals_by(result["ops"], lambda op: re.sub(r"(?<=\.)\d+\b", "*", op["own_name"]))
+    return _total_bars("Cycles by part of the model", totals, result)
+
+
+def by_phase(cycles: Document, scale: float = 1) -> dict[str, float]:
+    """The parts of a bar."""
+    return {spoken(phase): scale * cycles[phase] for phase in PHASES}
+
+
+def phase_bars(title: str, rows: Sequence[Bar], axis: str, caption: str = "") -> Bars:
+    """In the phases' colours."""
+    colours = {spoken(phase): colour for phase, colour in PHASE_COLOURS.items()}
+    return Bars(title, rows, axis, colours, "count", caption)
+
+
+def _total_bars(title: str, totals: Sequence[Total], result: Document) -> Bars:
+    totals = sorted((t for t in totals if t.cycles["total"]), key=lambda t: -t.cycles["total"])
+    rows = [
+        Bar(
+            total.name,
+            by_phase(total.cycles),
             share_text(total.cycles["total"], result["cycles"]["total"])
             + " (est.)" * bool(total.estimated_cycles),
+            counted(total.ops, "group" if " + " in total.name else "op"),
         )
         for total in totals[:MOST_BARS]
     ]
-    return stacked_phases(title, bars, _x_label(result))
+    caption = f"The {MOST_BARS} costliest of {len(totals):,}" * (len(totals) > MOST_BARS)
+    return phase_bars(title, rows, _axis(result), caption)
 
 
-def _x_label(result: Document) -> str:
+def _axis(result: Document) -> str:
     if can_overlap(result):
         return "cycles owned (where ops overlap, a cycle goes to the earliest)"
     return "time (cycles)"
-
-
-def stacked_phases(title: str, bars: Sequence[Bar], x_label: str = "time (cycles)") -> Figure:
-    """One bar in each row."""
-    figure = new_figure(1.5 + 0.2 * title.count("\n") + 0.27 * max(1, len(bars)), title)
-    axes = figure.subplots()
-    rows, left = np.arange(len(bars)), np.zeros(len(bars))
-    entries = []
-    for phase in PHASES:
-        widths = np.array([lengths[phase] for _, lengths, _ in bars], float)
-        drawn = axes.barh(rows, widths, 0.7, left, color=PHASE_COLOURS[phase], label=spoken(phase))
-        entries += [(patch, spoken(phase)) for patch in drawn[:1]]
-        left = left + widths
-    axes.bar_label(drawn, [end for _, _, end in bars], padding=4, fontsize=9)
-    name_rows(axes, [name for name, _, _ in bars])
-    count_up_to(axes, 1.2 * left.max(initial=0))
-    tidy(axes, "", x_label)
-    legend_below(figure, entries)
-    return figure

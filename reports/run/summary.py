@@ -1,7 +1,7 @@
 """A run added up: its ops by where they ran and by what they are, and its units by kind."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tilespad._support.structure import PLACEMENTS
@@ -9,6 +9,7 @@ from tilespad.reports.common.wording import PHASES, Document, nonfinite_count
 from tilespad.reports.run.intervals import is_hidden
 
 _MOST_CORES_APART = 2
+HOST_PHASES = "outside_the_compute_phase"  # when only the host works
 
 
 class Total(NamedTuple):
@@ -35,13 +36,14 @@ class UnitTime(NamedTuple):
 
 def by_placement(result: Document) -> list[Total]:
     """Every kind of placement, also those that no op has."""
-    found = {total.name: total for total in _totals(result, lambda op: op["placement"])}
+    found = {total.name: total for total in totals_by(result["ops"], lambda op: op["placement"])}
     return [found.get(name) or _total(name, []) for name in PLACEMENTS]
 
 
 def by_operator(result: Document) -> list[Total]:
-    """The costliest type first."""
-    return sorted(_totals(result, lambda op: op["op"]), key=lambda total: -total.cycles["total"])
+    """For a result with its groups' names, the costliest type first."""
+    totals = totals_by((op for op in result["ops"] if "fused_into" not in op), lambda op: op["op"])
+    return sorted(totals, key=lambda total: -total.cycles["total"])
 
 
 def is_measured(op: Document) -> bool:
@@ -78,13 +80,15 @@ def dram_text(result: Document) -> str:
 
 
 def unit_times(result: Document) -> list[UnitTime]:
-    """The units that did any work. Many cores are added up, their idle ones too."""
-    cores = result["hardware"]["cores"]
+    """The units that did any work, over the whole run. Many cores are added up, idle ones too."""
+    cores, cycles = result["hardware"]["cores"], result["cycles"]
+    outside = {HOST_PHASES: cycles["total"] - cycles["compute"]}
     groups: dict[str, list[Document]] = {}
     for name, unit in result["units"].items():
         is_pooled = cores > _MOST_CORES_APART and name.startswith("core")
         pool = f"{name.partition('.')[2]}, all {cores} cores" if is_pooled else name
-        groups.setdefault(pool, []).append(unit)
+        stalls = unit["stall_cycles"] | (outside if name != "host" else {})
+        groups.setdefault(pool, []).append(unit | {"stall_cycles": stalls})
     return [
         UnitTime(name, busy, sum((Counter(unit["stall_cycles"]) for unit in units), Counter()))
         for name, units in groups.items()
@@ -92,9 +96,10 @@ def unit_times(result: Document) -> list[UnitTime]:
     ]
 
 
-def _totals(result: Document, name_of: Callable[[Document], str]) -> list[Total]:
+def totals_by(ops: Iterable[Document], name_of: Callable[[Document], str]) -> list[Total]:
+    """In the order of each name's first op."""
     groups: dict[str, list[Document]] = {}
-    for op in result["ops"]:
+    for op in ops:
         groups.setdefault(name_of(op), []).append(op)
     return [_total(name, ops) for name, ops in groups.items()]
 

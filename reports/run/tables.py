@@ -2,7 +2,6 @@
 
 from tilespad.reports.common.tables import (
     BLANK,
-    MOST_ROWS,
     PHASE_HEADERS,
     Cell,
     Table,
@@ -17,8 +16,11 @@ from tilespad.reports.common.tables import (
 )
 from tilespad.reports.common.wording import Document, counted, flags_text, shape_text, spoken
 from tilespad.reports.run.components import components_table
+from tilespad.reports.run.explorer import listed_ops
+from tilespad.reports.run.groups import with_group_names
 from tilespad.reports.run.intervals import can_overlap, running_cycles
 from tilespad.reports.run.memories import memories_of
+from tilespad.reports.run.op_facts import cause_of
 from tilespad.reports.run.settings import settings_of
 from tilespad.reports.run.summary import (
     Total,
@@ -37,25 +39,25 @@ def run_tables(result: Document) -> dict[str, Table]:
     """By the id that each has in the page."""
     settings = [[Cell(path), Cell(value)] for path, value in settings_of(result).items()]
     return {
-        "advice": _advice(result.get("advice", [])),
+        "advice": advice_table(result.get("advice", [])),
         "placements": _totals("placement", by_placement(result), result),
-        "types": _totals("type", by_operator(result), result),
+        "types": _totals("type", by_operator(with_group_names(result)), result),
         "units": _units(result),
         "memories": _memories(result),
         "components": components_table(result),
-        "ops": _ops(result),
         "settings": Table(["setting", "value"], settings),
     }
 
 
-def _advice(advice: list[Document]) -> Table:
+def advice_table(advice: list[Document]) -> Table:
+    """The changes, and the flags that make them."""
     rows = [
         [
             Cell(entry["change"]),
             speedup_cell(entry["speedup"]),
             count_cell(entry["cycles"]),
             energy_cell(entry["energy_pj"]),
-            Cell(flags_text(entry["settings"]), is_code=True),
+            Cell(entry.get("flags") or flags_text(entry["settings"]), is_code=True),
         ]
         for entry in advice
     ]
@@ -113,41 +115,45 @@ def _running_cells(op: Document) -> list[Cell]:
     return [count_cell(op["start_cycle"]), count_cell(cycles, cores)]
 
 
-def _ops(result: Document) -> Table:
-    numbered, caption = list(enumerate(result["ops"], 1)), ""
-    is_ranked = len(numbered) > _MOST_IN_ORDER  # a network often opens with hundreds of constants
-    if is_ranked:
-        numbered.sort(key=lambda pair: -pair[1]["cycles"]["total"])
-    if len(numbered) > MOST_ROWS:
-        caption = f"The {MOST_ROWS:,} costliest of {len(numbered):,} ops; the JSON has all."
+def ops_table(result: Document) -> Table:
+    """For a result with its groups' names."""
+    ops, places = result["ops"], listed_ops(result)
+    is_ranked = len(ops) > _MOST_IN_ORDER  # a network often opens with hundreds of constants
+    places = places if is_ranked else sorted(places)
+    caption = f"The {len(places):,} costliest of {len(ops):,} ops; the JSON has all."
     is_judged = bool(judged_ops(result))
     overlaps, multiplies = can_overlap(result), bool(result.get("matrix_utilisation"))
     # Host work that other ops hide leaves only compute, which the total then repeats.
     has_phases = not overlaps or result["cycles"]["compute"] < result["cycles"]["total"]
     total = "owned cycles" if overlaps else PHASE_HEADERS[-1]
-    headers = ["#", "name", "type", "placement", *PHASE_HEADERS[:-1] * has_phases, total, "share"]
-    headers += [*["start", "ran for"] * overlaps, "tiles", *["matrix use"] * multiplies]
-    headers += ["bottleneck", "moved", "energy", *["max ULP", "max abs"] * is_judged]
+    headers = ["name", total, "share", "why slow", "type", *["matrix use"] * multiplies, "#"]
+    headers += [*PHASE_HEADERS[:-1] * has_phases, *["start", "ran for"] * overlaps, "tiles"]
+    headers += ["bottleneck", "moved", "energy", *["max ULP", "max abs"] * is_judged, "placement"]
     rows = []
-    for number, op in numbered[:MOST_ROWS]:
-        tiles, moved = op["tiles"], op["traffic_bytes"]
+    for place in places:
+        op = ops[place]
+        tiles, moved, cause = op["tiles"], op["traffic_bytes"], cause_of(op)
+        *phases, owned = phase_cells(op["cycles"], "estimated" if op.get("estimated") else "")
         into = f"into {op['fused_into']}" if "fused_into" in op else ""
-        cycles = phase_cells(op["cycles"], "estimated" if op.get("estimated") else "")
         rows.append(
             [
-                count_cell(number),
                 Cell(op["name"]),
-                Cell(op["op"]),
-                Cell(op["placement"], note="; ".join(filter(None, (into, op.get("reason"))))),
-                *(cycles if has_phases else cycles[-1:]),
+                owned,
                 share_cell(op["cycles"]["total"], result["cycles"]["total"]),
+                Cell(cause["what"]) if cause else BLANK,
+                Cell(op["op"]),
+                *[utilisation_cell(op)] * multiplies,
+                count_cell(place + 1),
+                *phases * has_phases,
                 *(_running_cells(op) if overlaps else ()),
                 count_cell(tiles["count"], shape_text(tiles["shape"])) if tiles["count"] else BLANK,
-                *[utilisation_cell(op)] * multiplies,
                 Cell(bottleneck_text(op)),
                 size_cell(moved["read"] + moved["written"]),
                 energy_cell(op["energy_pj"]["total"]),
                 *(error_cells(op["accuracy"] if is_measured(op) else None) if is_judged else ()),
+                Cell(op["placement"], note="; ".join(filter(None, (into, op.get("reason"))))),
             ]
         )
-    return Table(headers, rows, 1, caption, headers.index(total) if is_ranked else None)
+    in_order = [n for n, header in enumerate(headers) if header in ("#", "start")]
+    caption *= len(places) < len(ops)
+    return Table(headers, rows, caption, 1 if is_ranked else None, in_order, places)

@@ -1,5 +1,7 @@
 """The timeline: when each unit was at work, over the whole run and over one op's first tiles."""
 
+import re
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PathCollection
@@ -22,7 +24,7 @@ from tilespad.reports.common.wording import Document, title_of
 from tilespad.reports.run.intervals import can_overlap, in_rows, interval_of
 
 _MOST_CORES = 4
-_MOST_SHARED_SRAMS = 4
+_MOST_ROWS = 28
 _ROW_INCHES = 0.26
 _HOST_ROWS = {
     "tensor_prep": "tensor prep",
@@ -69,25 +71,35 @@ def timeline_figure(result: Document) -> Figure:
         _part_tiles(rest[0], panels[1], opening["start"], opening["end"])
         since = "it began" if can_overlap(result) else "its launch"
         tidy(rest[0], "", f"time since {since} (cycles)")
-        rest[0].set_title(f"The first tiles of {label(opening['op'], 70)}", loc="left", fontsize=10)
+        names = {op.get("own_name"): op["name"] for op in result["ops"] if "fused_into" not in op}
+        name = label(names.get(opening["op"], opening["op"]), 70)
+        rest[0].set_title(f"The first tiles of {name}", loc="left", fontsize=10)
     if any(busy < last - first for _, spans in rows.values() for first, last, busy in spans):
         note = "many short spans: the solid height is the share of the time at work"
         legend_below(figure, [(Patch(color=NEUTRAL_COLOUR, alpha=_PALE, linewidth=0), note)])
     return figure
 
 
-def _rows(lanes: dict[str, Spans]) -> Rows:
-    names = {f"host.{kind}": (f"host {name}", kind) for kind, name in _HOST_ROWS.items()}
+def lane_names(lanes: dict[str, Spans]) -> dict[str, tuple[str, str, int | None]]:
+    """For the lanes with work, in the order of their rows: a name, a kind of work, and any core."""
+    names: dict[str, tuple[str, str, int | None]] = {
+        f"host.{kind}": (f"host {name}", kind, None) for kind, name in _HOST_ROWS.items()
+    }
     fetching = [lane for lane in lanes if lane.startswith("sram.") and lane.endswith(".load")]
-    for lane in fetching[:_MOST_SHARED_SRAMS]:
-        names[lane] = (f"{label(lane.removesuffix('.load'))}.dma load", "fetch")
-    for core in range(_MOST_CORES):
+    for lane in fetching:
+        names[lane] = (f"{lane.removesuffix('.load')}.dma load", "fetch", None)
+    cores = {int(found[1]) for lane in lanes if (found := re.match(r"core([0-9]{1,9})\.", lane))}
+    for core in sorted(cores):
         for kind, name in _CORE_ROWS.items():
-            names[f"core{core}.{kind}"] = (f"core{core}.{name}", kind)
+            names[f"core{core}.{kind}"] = (f"core{core}.{name}", kind, core)
+    return {lane: look for lane, look in names.items() if lanes.get(lane)}
+
+
+def _rows(lanes: dict[str, Spans]) -> Rows:
     return {
-        name: (WORK_COLOURS[kind], spans)
-        for lane, (name, kind) in names.items()
-        if (spans := lanes.get(lane))
+        label(name): (WORK_COLOURS[kind], lanes[lane])
+        for lane, (name, kind, core) in list(lane_names(lanes).items())[:_MOST_ROWS]
+        if (core or 0) < _MOST_CORES
     }
 
 

@@ -70,6 +70,12 @@ class Generation:
         """That step's, once the document is made."""
         return self._results[1, self._middle, self._lengths.batch]
 
+    @property
+    def phase_results(self) -> dict[str, dict[str, Any]]:
+        """The prompt's and that step's."""
+        prompt = self._results[self._lengths.prompt, 0, self._lengths.batch]
+        return {"prompt": prompt, "decode": self.middle_result}
+
     def traced(self) -> Outcome:
         """That step, with its commands."""
         return run_workload(open_workload(self.middle_step), Options(values=False, trace=True))

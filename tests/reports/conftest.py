@@ -1,10 +1,14 @@
 import json
+import shutil
 
 import pytest
 from pages import NAMES, awkward
 
 import tilespad
 from tilespad._cli.main import main
+from tilespad.reports.page import page_of
+
+QUIET = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +33,39 @@ def reports(saved):
         files = [str(saved / f"{name}.json") for name in names]
         assert main(["report", *files, "--out", str(saved / out)]) == 0
     return saved
+
+
+@pytest.fixture(scope="module")
+def browser():
+    api = pytest.importorskip("playwright.sync_api", reason="needs playwright")
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("needs chromium on PATH")
+    with api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Opens a report's page or a document's, and fails the test if it logs, asks or fetches anything."""
+    file, events = tmp_path / "index.html", []
+
+    def open_page(source, width=1300, **options):
+        if isinstance(source, dict):
+            file.write_text(page_of(source, {}), encoding="utf-8")
+        else:
+            shutil.copy(source / "index.html", file)
+        page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **options)
+        own = file.as_uri(), "data:"
+        page.on("console", lambda message: events.append(message.text))
+        page.on("pageerror", lambda error: events.append(error))
+        page.on("dialog", lambda dialog: (events.append(dialog.message), dialog.dismiss()))
+        page.on("request", lambda r: r.url.startswith(own) or events.append(r.url))
+        page.goto(own[0])
+        page.wait_for_selector("html.ready")
+        return page
+
+    yield open_page
+    for context in browser.contexts:
+        context.close()
+    assert events == []

@@ -66,7 +66,11 @@ def test_the_figures_draw_the_jsons_numbers(saved):
         assert to_hex(bars[0].get_facecolor()) == colour.lower()
     busy = axes["stalls"][0].containers[0].datavalues
     assert busy[0] == result["units"]["host"]["busy_cycles"] / total
-    assert busy[2] == result["units"]["core0.dma"]["busy_cycles"] / result["cycles"]["compute"]
+    assert busy[2] == result["units"]["core0.dma"]["busy_cycles"] / total
+    assert sum(bars.datavalues for bars in axes["stalls"][0].containers) == pytest.approx(1)
+    assert sum(axes["area"][0].containers[0].datavalues) == pytest.approx(
+        result["area_mm2"]["total"]
+    )
     counters, cycles = ops[3]["counters"], ops[3]["cycles"]["compute"]
     roof, mark = axes["roofline"][0].lines
     assert roof.get_xydata()[1].tolist() == [256 / 25.6, 256]
@@ -102,7 +106,7 @@ def test_merged_spans_keep_their_area():
 def test_names_appear_as_typed(reports):
     page, _ = read(reports, "run")
     assert page.texts("ops", "name") == NAMES
-    assert (page.tags.count("script"), page.tags.count("img")) == (1, 7)
+    assert (page.tags.count("script"), page.tags.count("img")) == (3, 0)
     for figure in ("run/phases", "run/roofline", "run/error", "comparison/speedups"):
         root = ElementTree.parse(reports / f"{figure}.svg")
         texts = [text.text for text in root.iter("{http://www.w3.org/2000/svg}text")]
@@ -133,7 +137,7 @@ def test_a_run_without_cycles_gets_from_the_flag_what_it_gets_from_its_json(cli,
 
 
 def test_many_ops_and_cores_stay_readable(monkeypatch):
-    monkeypatch.setattr("tilespad.reports.run.tables.MOST_ROWS", 25)
+    monkeypatch.setattr("tilespad.reports.run.explorer.MOST_OPS", 25)
     ops = [("relu" if n < 29 else "gelu", f"/encoder/layer.{n}/" + "long/" * 20) for n in range(30)]
     result = chain(*ops, shape=(64, 64), **{"hardware.cores": 64, "schedule.tile": 64})
     page = Page(undrawn_page(result))
@@ -162,7 +166,7 @@ def test_estimates_and_wrong_nans_are_marked(saved):
 
 def test_only_figures_with_data_are_offered():
     result = tilespad.run(scenario("relu", (64,)), values=False)
-    with pytest.raises(tilespad.TilespadError, match="Choose from: energy, phases, roofline"):
+    with pytest.raises(tilespad.TilespadError, match="Choose from: area, energy, phases, roofline"):
         result.figure("error")
 
 

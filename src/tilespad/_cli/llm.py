@@ -32,7 +32,7 @@ def execute(arguments: Namespace) -> None:
     def report() -> dict[str, bytes]:
         from tilespad.reports.folder import generation_files
 
-        return generation_files(document)
+        return generation_files(document, generation.phase_results)
 
     def show() -> None:
         print_generation(console := plain_console(), document)

@@ -96,7 +96,10 @@ def test_a_hidden_op_without_dram_traffic_stays_in_every_report():
     op["counters"]["dram_bytes"] = 0
     ran = op["span"][1] - op["start_cycle"]
     axes = drawings_of(result)["roofline"]().axes[0]
-    (mark,) = (line for line in axes.lines if line.get_label() == "down (matmul)")
+    (mark,) = (line for line in axes.lines if line.get_label() == "matmul")
+    assert [text.xy for text in axes.texts if text.get_text() == "down"] == [
+        tuple(*mark.get_xydata())
+    ]
     assert mark.get_xydata().tolist() == [[axes.get_xlim()[1], 64 * 128 * 64 / ran]]
     assert "no DRAM traffic" in axes.get_xlabel()
     page, row = Page(undrawn_page(result)), result["ops"].index(op)

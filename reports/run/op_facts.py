@@ -1,0 +1,129 @@
+"""What the page says of the op that a reader chooses."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tilespad.reports.common.wording import (
+    PHASES,
+    Document,
+    counted,
+    energy_text,
+    micro,
+    nonfinite_count,
+    shape_text,
+    share_text,
+    size_text,
+    spoken,
+    utilisation_text,
+)
+from tilespad.reports.run.intervals import interval_of, running_cycles
+from tilespad.reports.run.summary import is_measured
+
+Fact = tuple[str, list[str]]  # a title, and its lines
+_MOST_TENSORS = 8
+_HOST_PHASES = {"tensor_prep": "host copies tiles in", "finalization": "host gathers tiles"}
+
+
+def cause_of(op: Document) -> Document | None:
+    """Earlier releases saved only the unit, so theirs is what the phases tell."""
+    if "cause" in op or "bottleneck" not in op:
+        return op.get("cause")
+    cycles, unit = op["cycles"], op["bottleneck"]
+    what = f"{unit} is busiest"
+    if op["placement"] == "host":
+        what = "runs on the host"
+    elif unit == "host":
+        phase = max(_HOST_PHASES, key=cycles.__getitem__)
+        what = _HOST_PHASES[phase] if 4 * cycles[phase] > cycles["total"] else "launch overhead"
+    return {
+        "what": what,
+        "why": f"Its cycles are {_phases_text(op)}.",
+        "remedy": "This file does not say more; run its workload again for a remedy.",
+    }
+
+
+def facts_of(op: Document, total_cycles: int) -> list[Fact]:
+    """Only those that it has."""
+    facts = [
+        ("Inputs", _tensors(op["inputs"])),
+        ("Outputs", _tensors(op["outputs"])),
+        *_mapping(op),
+        ("Placement", [op["placement"], *filter(None, [op.get("reason")])]),
+        *(_work(op, total_cycles) if running_cycles(op) else ()),
+        ("Error", _error(op["accuracy"]) if is_measured(op) else []),
+    ]
+    return [fact for fact in facts if fact[1]]
+
+
+def unit_shares(op: Document) -> dict[str, float]:
+    """The share of its span for which each unit worked on it."""
+    first, end = op.get("span") or interval_of(op)
+    working = op.get("unit_cycles", {})
+    return {unit: min(1, cycles / max(1, end - first)) for unit, cycles in working.items()}
+
+
+def _tensors(tensors: list[Document]) -> list[str]:
+    lines = [
+        f"{shape_text(tensor['shape'])} {tensor['dtype']}  {tensor.get('name', '')}".rstrip()
+        for tensor in tensors[:_MOST_TENSORS]
+    ]
+    return lines + [f"and {len(tensors) - len(lines):,} more"] * (len(tensors) > len(lines))
+
+
+def _mapping(op: Document) -> Iterator[Fact]:
+    tiles, mapping = op["tiles"], op.get("mapping")
+    made = f"{counted(tiles['count'], 'output tile')} of {shape_text(tiles['shape'])}"
+    made += f", in {counted(tiles['steps'], 'step')}" if "steps" in tiles else ""
+    if not mapping:
+        buffers = [f"{counted(tiles['buffers'], 'buffer')} each"] if "buffers" in tiles else []
+        yield "Mapping", [made, *buffers] * bool(tiles["count"])
+        return
+    where = f"{mapping['unit']} unit, {counted(mapping['cores'], 'core')}"
+    where += f", split by {', '.join(mapping['split'])}" * bool(mapping["split"])
+    where += ", depth first with its neighbours" * mapping.get("depth_first", False)
+    yield "Mapping", [where, *[made] * bool(tiles["count"])]
+    yield "Tile", [", ".join(f"{loop}={extent}" for loop, extent in mapping["tile"].items())]
+    yield "Loop order", [" \u203a ".join(mapping["order"])] * bool(mapping["order"])
+    yield "Loaded once", [", ".join(mapping["keep"])] * bool(mapping["keep"])
+    yield "Buffers", _buffers(mapping["buffers"])
+
+
+def _buffers(counts: dict[str, int]) -> list[str]:
+    """A fused op has many operands, most of them alike."""
+    usual = [count for count, _ in Counter(counts.values()).most_common(1)]
+    others = [f"{n} for {name}" for name, n in counts.items() if n not in usual]
+    return [", ".join([*others, f"{n} for each{' other' * bool(others)} operand"]) for n in usual]
+
+
+def _work(op: Document, total_cycles: int) -> Iterator[Fact]:
+    (start, end), owned, moved = interval_of(op), op["cycles"]["total"], op["traffic_bytes"]
+    first = op.get("span", [start])[0]
+    span = f"{start:,} to {end:,}: {counted(end - start, 'cycle')}"
+    yield "Span", [span, *[f"prepared for since {first:,}"] * (first < start)]
+    share = f"{owned:,}, {share_text(owned, total_cycles)} of the run"
+    share += " (estimated)" * op.get("estimated", False)
+    yield "Owned cycles", [share, *[_phases_text(op)] * bool(owned)]
+    if utilisation := op.get("matrix_utilisation"):
+        work = f"{op['counters']['multiply_adds']:,} multiply-adds"
+        yield "Matrix utilisation", [f"{utilisation_text(utilisation)}, with {work}"]
+    if op["placement"] == "accelerator":
+        yield (
+            "Traffic",
+            [
+                f"{size_text(moved['read'])} in, {size_text(moved['written'])} out; "
+                f"{size_text(op['counters']['dram_bytes'])} to or from the DRAM"
+            ],
+        )
+    yield "Energy", [micro(energy_text(op["energy_pj"]["total"]))]
+
+
+def _phases_text(op: Document) -> str:
+    cycles = op["cycles"]
+    parts = (f"{share_text(cycles[p], cycles['total'])} {spoken(p)}" for p in PHASES if cycles[p])
+    return ", ".join(parts)
+
+
+def _error(accuracy: Document) -> list[str]:
+    wild = nonfinite_count(accuracy)
+    sizes = f"at most {accuracy['max_ulp']:,} ULP and {accuracy['max_abs']:.2g}"
+    return [sizes, *[f"{wild:,} wrong NaN or inf"] * bool(wild)]

@@ -1,0 +1,62 @@
+// What lies where in each on-chip memory, over time.
+const PANEL_PX = { tiles: 80, tensors: 240 };
+const TITLE_PX = 36;
+const KINDS = { tiles: "tile buffers", kept: "tensor kept on chip", fetched: "fetched ahead" };
+
+function contents(node, run, view, choose) {
+  const margin = { l: 66, r: 8, t: 0, b: 44 };
+  let height = 0;
+  const panels = run.memories.map((memory) => {
+    const blocks = memory.blocks.map(([start, end, address, bytes, kind, op, tensor]) => ({ start, end, address, bytes, kind, op, tensor }));
+    // A result without contents has only the bytes that were allocated.
+    memory.levels.forEach(([start, bytes], n) => bytes && blocks.push({ start, end: memory.levels[n + 1]?.[0] ?? run.cycles, address: 0, bytes }));
+    const highest = blocks.reduce((most, { address, bytes }) => Math.max(most, address + bytes), 1);
+    const pixels = PANEL_PX[blocks.some(({ tensor }) => tensor) ? "tensors" : "tiles"];
+    height += TITLE_PX + pixels;
+    return { ...memory, blocks, pixels, floor: height, top: highest < memory.capacity / 10 ? highest : Math.max(highest, memory.capacity) };
+  });
+  const kinds = new Set(panels.flatMap(({ blocks }) => blocks.map(({ kind }) => kind)));
+  const colourOf = (kind) => (Object.hasOwn(KINDS, kind) ? run.contentColours[kind] : run.contentColours.tiles);
+  const nameOf = (kind) => (Object.hasOwn(KINDS, kind) ? KINDS[kind] : "allocated");
+  node.previousElementSibling.replaceChildren(...legendOf(Array.from(kinds, (kind) => [nameOf(kind), colourOf(kind)])));
+
+  function traces({ blocks, top, pixels }, yaxis, cyclesPerPixel) {
+    const [shapes, chosen, names] = [new Map(Array.from(kinds, (kind) => [kind, []])), [], []];
+    for (const { start, end, address, bytes, kind, op, tensor } of blocks) {
+      if (end <= view.from || start >= view.to) continue;
+      const [left, right] = [Math.max(view.from, start), Math.min(view.to, end)];
+      const [wide, tall] = [(right - left) / cyclesPerPixel, (bytes / top) * pixels];
+      const box = [left, right - (kind && wide > 4 ? cyclesPerPixel : 0), address, address + bytes - (kind && tall > 4 ? top / pixels : 0)];
+      shapes.get(kind).push(box);
+      if (op !== undefined && op === run.ops[run.chosen]?.leader) chosen.push(box);
+      const [room, name] = [Math.floor(wide / CHARACTER_PX) - 1, tensor || run.ops[op]?.ownName];
+      if (name && tall > FONT_PX + 2 && room >= Math.min(7, name.length)) names.push([(left + right) / 2, address + bytes / 2, shortened(name, room)]);
+    }
+    const outline = { yaxis, mode: "lines", line: { color: colour("var(--ink)"), width: 1.5, simplify: false } };
+    return [...Array.from(shapes, ([kind, found]) => boxes(found, colourOf(kind), { yaxis })), boxes(chosen, "transparent", outline), texts(names, { yaxis, textfont: { color: "#000" } })];
+  }
+
+  function build(cyclesPerPixel) {
+    const layout = { height: height + margin.b, annotations: [] };
+    panels.forEach(({ title, top, pixels, floor }, n) => {
+      const [domain, tickvals] = [[1 - floor / height, 1 - (floor - pixels) / height], [0, top / 2, top]];
+      const ticktext = tickvals.map((bytes) => sizeText(bytes).replace(/(\d\d+)\.\d+/, "$1"));
+      layout[`yaxis${n ? n + 1 : ""}`] = axis({ domain, range: [0, top], fixedrange: true, tickvals, ticktext });
+      layout.annotations.push({ text: `<b>${plain(title)}</b>`, xref: "paper", yref: "paper", x: 0, xshift: -margin.l, y: domain[1], yshift: 7, xanchor: "left", yanchor: "bottom", showarrow: false });
+    });
+    return { traces: panels.flatMap((panel, n) => traces(panel, `y${n ? n + 1 : ""}`, cyclesPerPixel)), layout };
+  }
+
+  function at(cycle, down) {
+    const panel = panels.find(({ floor }) => down < floor);
+    const byte = (panel?.top * (panel?.floor - down)) / panel?.pixels;
+    const block = panel?.blocks.find(({ start, end, address, bytes }) => start <= cycle && cycle < end && address <= byte && byte < address + bytes);
+    if (!block) return null;
+    const op = run.ops[block.op];
+    const what = `${sizeText(block.bytes)}, ${nameOf(block.kind)}${block.kind ? `, at ${grouped(block.address)}` : ""}`;
+    const whose = op ? [`${block.tensor ? "First used by" : "For"} ${op.name}`] : [];
+    return { op: op && block.op, lines: [...(block.tensor ? [block.tensor] : []), what, ...whose, `${grouped(block.start)} to ${grouped(block.end)}`] };
+  }
+
+  view.chart(node, margin, build, at, choose);
+}
