@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from tilespad._support import limits
-from tilespad.accel.cost.arithmetic import padded
+from tilespad.accel.cost.arithmetic import anywhere, padded
 from tilespad.accel.cost.host import least_host_cycles
 from tilespad.accel.cost.kernels import kernel_cost, kernel_cycles
 from tilespad.accel.cost.least import LeastCost, dma_cost
@@ -133,7 +133,7 @@ class TileTable:
     @_remembered
     def step_time(self, step: Step, operands: tuple[Operand, ...]) -> StepTime:
         """For a step with a kernel."""
-        tiler, own, kernel = self.tiler, self._own, self._kernel(step, operands)
+        tiler, kernel = self.tiler, self._kernel(step, operands)
 
         def cycles(extents: Sequence[Any]) -> Any:
             return kernel_cycles(kernel, tiler.hardware, _sizes(step, kernel, extents))
@@ -142,9 +142,7 @@ class TileTable:
         full, shares = cycles(self.extents), list[Any]([1, 1])
         for loop in sorted(leaders(loops, tiler.loops, tiler.derived)):
             count, is_reduced = self._counts[loop], loop in tiler.reduced
-            ragged = tiler.loops[loop] - (count - 1) * own[loop]
-            if np.any(ragged != own[loop]):
-                extents = followed([*own[:loop], ragged, *own[loop + 1 :]], tiler.derived)
+            if extents := self._ragged(loop):
                 shares[is_reduced] = (
                     shares[is_reduced] * (count - 1 + cycles(extents) / full) / count
                 )
@@ -154,6 +152,15 @@ class TileTable:
         """On a full tile. Unlike the others, its arrays are not yet flat."""
         kernel = self._kernel(step, operands)
         return kernel_cost(kernel, self.tiler.hardware, _sizes(step, kernel, self.extents))
+
+    @_remembered
+    def _ragged(self, loop: int) -> list[Any] | None:
+        """The extents of the last tile along a loop, unless they are always the full ones."""
+        own = self._own
+        last = self.tiler.loops[loop] - (self._counts[loop] - 1) * own[loop]
+        if not anywhere(last != own[loop]):
+            return None
+        return followed([*own[:loop], last, *own[loop + 1 :]], self.tiler.derived)
 
     def _kernel(self, step: Step, operands: tuple[Operand, ...]) -> Kernel:
         kernel = step.kernel_on(operands, self.tiler.loops)
