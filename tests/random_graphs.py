@@ -29,7 +29,8 @@ class RandomGraph:
             self._random.choice([*makers, self._add_binary, *[self._add_conv] * 2])(
                 name, self.exact[name]
             )
-        others = self._random.sample(self._results[1:], self._random.choice([0, 1, 2]))
+        made = self._results[1:]
+        others = self._random.sample(made, min(len(made), self._random.choice([0, 1, 2])))
         self.outputs = list(dict.fromkeys([self._results[-1], *others]))
 
     @property
