@@ -12,14 +12,14 @@ import simpy
 # The run is a grandchild, since a child's peak starts from that of the process that forked it.
 PEAK_BYTES = """
 import resource, subprocess, sys
-subprocess.run([sys.executable, "-m", "tilespad", *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
 """
 
 
-def peak_megabytes(*arguments):
+def peak_megabytes(*arguments, program=("-m", "tilespad")):
     """The resident memory of a command line, in a process of its own."""
-    command = [sys.executable, "-c", PEAK_BYTES, *map(str, arguments)]
+    command = [sys.executable, "-c", PEAK_BYTES, *program, *map(str, arguments)]
     return int(subprocess.run(command, check=True, capture_output=True).stdout) / 1e6
 
 

@@ -9,6 +9,14 @@ from kernels import timing_only_tiles
 import tilespad
 
 ALPHAS = itertools.count(1)
+# The command line without fast-forward, which would skip nearly all of the tiles.
+EVERY_TILE = """
+import functools, sys
+from tilespad._cli.main import main
+from tilespad.sim.run import runner
+runner.simulate = functools.partial(runner.simulate, fast_forward=False)
+sys.exit(main())
+"""
 
 
 def distinct_ops(count):
@@ -25,7 +33,10 @@ def ratios():
         few, many = best_seconds(partial(work, count), partial(work, 10 * count), repeats=3)
         yield Ratio(f"time for ten times the {name}", many / few, 11)
     command = ("run", "double-buffering", "--timing-only", "--shape")
-    few, many = (peak_megabytes(*command, f"x={tiles}x4096") for tiles in (20_000, 200_000))
+    few, many = (
+        peak_megabytes(*command, f"x={tiles}x4096", program=("-c", EVERY_TILE))
+        for tiles in (20_000, 200_000)
+    )
     yield Ratio("timing-only memory for ten times the tiles", many / few, 1.1)
 
 
