@@ -1,5 +1,6 @@
 """Names beside the points of a figure, clear of each other and, where they can be, of the points."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from matplotlib.transforms import Bbox
 
 Spot = tuple[float, float]
 
+_MOST_NAMED, _MOST_TRIED = 8, 60
 _FONT_POINTS = 8
 _CHARACTER_POINTS = 4.9
 _FILLED_SHARE = 0.82  # of its cell, that a panel takes once it is laid out
@@ -24,9 +26,9 @@ def name_points(axes: Axes, names: Mapping[Spot, str], spots: Sequence[Spot]) ->
     to_shares = axes.transData + axes.transAxes.inverted()
     marks, taken = to_shares.transform(spots) * size, list[Bbox]()
     named = np.empty((0, 2))
-    for spot, name in names.items():
+    for spot, name in itertools.islice(names.items(), _MOST_TRIED):
         x, y = at = to_shares.transform(spot) * size
-        if (np.hypot(*(named - at).T) < _LEAST_APART_POINTS).any():
+        if len(taken) == _MOST_NAMED or (np.hypot(*(named - at).T) < _LEAST_APART_POINTS).any():
             continue
         wide = len(name) * _CHARACTER_POINTS
         lefts = [min(max(0, left), size[0] - wide) for left in (x + 10, x - 10 - wide)]

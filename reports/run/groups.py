@@ -14,11 +14,10 @@ def fusions(ops: Sequence[Document]) -> Iterator[tuple[int, int]]:
     started: dict[tuple[str, int], int] = {}
     for index, op in enumerate(ops):
         if op["placement"] in ("accelerator", "host"):
-            name = op.get("own_name", op["name"])
+            name = str(op.get("own_name", op["name"]))
             named[name] = started[name, op["start_cycle"]] = index
     for index, op in enumerate(ops):
-        if op.get("fused_into") in named:
-            into = op["fused_into"]
+        if "fused_into" in op and (into := op["fused_into"]) in named:
             yield index, started.get((into, op["start_cycle"]), named[into])
 
 

@@ -9,6 +9,8 @@ from tilespad.reports.common.wording import PHASES, Document, counted, share_tex
 from tilespad.reports.run.intervals import can_overlap, is_hidden, running_cycles
 from tilespad.reports.run.summary import Total, by_operator, totals_by
 
+_NUMBER = re.compile(r"(?<=\.)\d+\b")
+
 
 def op_bars(result: Document, most: int = MOST_BARS) -> Bars:
     """Ops in order or, when there are many, the costliest first. A fused one is in its group's."""
@@ -35,7 +37,7 @@ def type_bars(result: Document) -> Bars:
 
 def part_bars(result: Document) -> Bars:
     """Ops whose names differ only in a layer's or an expert's number, together."""
-    totals = totals_by(result["ops"], lambda op: re.sub(r"(?<=\.)\d+\b", "*", op["own_name"]))
+    totals = totals_by(result["ops"], lambda op: f"{_NUMBER.sub('*', op['own_name'])}: {op['op']}")
     return _total_bars("Cycles by part of the model", totals, result)
 
 
@@ -68,5 +70,5 @@ def _total_bars(title: str, totals: Sequence[Total], result: Document) -> Bars:
 
 def _axis(result: Document) -> str:
     if can_overlap(result):
-        return "cycles owned (where ops overlap, a cycle goes to the earliest)"
+        return "cycles owned (an overlap goes to the earliest op)"
     return "time (cycles)"

@@ -20,8 +20,6 @@ from tilespad.reports.common.style import (
 from tilespad.reports.common.wording import Document, title_of
 from tilespad.reports.run.roofline import Roofline, left_out_text, rooflines_of, series_of
 
-_MOST_NAMED = 8
-
 
 def roofline_figure(result: Document) -> Figure:
     """A panel for each unit that has ops, of which there must be some."""
@@ -41,10 +39,10 @@ def roofline_figure(result: Document) -> Figure:
             names.setdefault((point.x, point.y), []).append(result["ops"][point.op]["name"])
         texts = {
             spot: label(first, 44) + f" and {len(others)} alike" * bool(others)
-            for spot, (first, *others) in list(names.items())[:_MOST_NAMED]
+            for spot, (first, *others) in names.items()
         }
         name_points(axes, texts, list(names))
-    legend_below(figure, [(Line2D([], [], **style), label(n)) for n, style in styles.items()])
+    legend_below(figure, [(Line2D([], [], **style), label(n, 50)) for n, style in styles.items()])
     return figure
 
 

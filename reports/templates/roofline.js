@@ -1,5 +1,5 @@
 // A unit's roofline. `isSmall` is for the one beside the chosen op, which names that op alone.
-const [MOST_NAMED, MOST_TRIED] = [7, 14];
+const [MOST_NAMED, MOST_TRIED] = [7, 30];
 
 function roofline(node, run, panelOf, choose, isSmall) {
   const spotsOf = new Map();

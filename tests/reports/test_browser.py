@@ -12,6 +12,7 @@ pytestmark = pytest.mark.slow
 SMALLEST_TEXT_PX = """() => Math.min(...[...document.querySelectorAll("main *")]
   .filter((node) => node.checkVisibility() && [...node.childNodes].some((child) => child.nodeValue?.trim()))
   .map((node) => parseFloat(getComputedStyle(node).fontSize)))"""
+LEFTS = "all => all.map(node => Math.round(node.getBoundingClientRect().left))"
 LIGHTNESS = """(style) => getComputedStyle(document.body)[style].match(/\\d+/g).reduce((a, b) => +a + +b) / 765"""
 
 
@@ -31,7 +32,7 @@ def test_a_page_stands_alone_on_a_phone_in_the_dark_and_on_paper(opened, reports
     assert page.evaluate("document.documentElement.scrollWidth") <= 400
     assert page.evaluate(SMALLEST_TEXT_PX) >= 11.5
     page.evaluate("document.querySelectorAll('.rows').forEach(box => box.scrollLeft = 9999)")
-    assert {name.bounding_box()["x"] for name in page.locator("tbody th").all()} <= {16}
+    assert set(page.locator("tbody th:visible").evaluate_all(LEFTS)) == {16}
 
     page.set_viewport_size({"width": 720, "height": 900})
     page.emulate_media(media="print")
