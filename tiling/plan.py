@@ -217,7 +217,7 @@ class Plan:
         """Into how many pieces each job's reduced loops are cut."""
         return math.prod(self.counts[loop] for loop in self.reduced)
 
-    @property
+    @cached_property
     def steps(self) -> int:
         """How many steps all jobs take, without those that feed them."""
         tiles = math.prod(self.counts[loop] for loop in self.nest if loop not in self.reduced)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from tilespad.sim.plan.by_op.search import Search, launch_cycles
+from tilespad.sim.plan.by_op.search import Finished, Search, launch_cycles
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.space import MOST_SIMULATED
@@ -12,12 +12,15 @@ from tilespad.tiling.tilers import once_each
 
 
 def best_choices(
-    tilers: Sequence[Tiler], schedule: Schedule, l2_hit_shares: Mapping[str, float]
+    tilers: Sequence[Tiler],
+    schedule: Schedule,
+    l2_hit_shares: Mapping[str, float],
+    finished: Finished,
 ) -> tuple[list[Choice], Mapping[str, int]]:
     """One for each tiler, and what they save over "fit" and took to find."""
     parts = once_each(lambda tiler: Search(tiler, l2_hit_shares), tilers)
     searches = list(dict.fromkeys(parts))
-    simulated = _search_in_turns(searches)
+    simulated = _search_in_turns(searches, finished)
 
     def with_answers_of(adopted: Sequence[Search]) -> list[Choice]:
         return [part.best if part in adopted else part.fit for part in parts]
@@ -44,9 +47,9 @@ def best_choices(
     }
 
 
-def _search_in_turns(searches: Sequence[Search]) -> int:
+def _search_in_turns(searches: Sequence[Search], finished: Finished) -> int:
     """They share one op's budget. Gives how many candidates were simulated."""
-    going, simulated = deque(search.simulations() for search in searches), 0
+    going, simulated = deque(search.simulations(finished) for search in searches), 0
     while going and simulated < MOST_SIMULATED:
         if next(simulations := going.popleft(), None):
             going.append(simulations)

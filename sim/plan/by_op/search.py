@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -13,10 +13,12 @@ from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.plan.by_op.bounds import Bounds
+from tilespad.sim.plan.by_op.twins import search_likeness
 from tilespad.tiling.launch import stages_of
 from tilespad.tiling.plan import Choice, Plan
 from tilespad.tiling.request import check_roles, checked_plan, fitted
 from tilespad.tiling.schedule import Schedule
+from tilespad.tiling.space import MOST_SIMULATED
 from tilespad.tiling.tiler import Tiler
 
 _BUFFER_COUNTS = (1, 2, 3)
@@ -28,6 +30,9 @@ _MOST_CANDIDATE_STEPS = 2**26  # unless "fit" has more
 _LEAST_STEPS_TO_SKIP = 48  # on each core; with fewer, looking for a period costs more than it saves
 _REFINED = 4  # how many of the fastest choices have their neighbours looked at
 _OPTIMISM_DOUBLINGS = 3  # this far from any simulated size, a bound is taken at its word
+
+# The candidates and cycles of each search that has run to its end, for those that are like it.
+Finished = dict[Hashable, Mapping[Choice, int]]
 
 
 def launch_cycles(
@@ -70,8 +75,20 @@ class Search:
         """The fastest so far."""
         return min(self.cycles, key=self.cycles.__getitem__, default=self.fit)
 
-    def simulations(self) -> Iterator[Choice]:
-        """Each candidate, once it has been simulated."""
+    def simulations(self, finished: Finished) -> Iterator[Choice]:
+        """Each candidate, once its cycles are known."""
+        key = search_likeness(self._tiler, self._fit_plan, self._shares)
+        if key in finished:
+            for choice, self.cycles[choice] in finished[key].items():
+                yield choice
+            return
+        for choice in self._search():
+            if len(self.cycles) == MOST_SIMULATED:  # no op asks for another
+                finished[key] = self.cycles
+            yield choice
+        finished[key] = self.cycles
+
+    def _search(self) -> Iterator[Choice]:
         spaces = self._spaces
         yield self._simulated(self.fit)
         if self._bounder.least_of_any_tile(self._fit_plan) >= self._cutoff():

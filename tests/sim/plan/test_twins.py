@@ -1,0 +1,57 @@
+import random
+
+import pytest
+from helpers import slow, timing
+
+from tilespad.sim.plan.by_op import search
+
+BEST = {"schedule.tile": "best", "schedule.plan": "ops", "schedule.staging": "in-place"}
+
+
+def workload(*ops):
+    """Each op is its name, its inputs' shapes and its keys."""
+    tensors, listed = {}, []
+    for n, (op, shapes, keys) in enumerate(ops):
+        inputs = {f"x{n}.{k}": {"shape": list(shape)} for k, shape in enumerate(shapes)}
+        tensors |= inputs
+        listed.append({"op": op, "inputs": list(inputs), "output": f"y{n}", **keys})
+    return {"tensors": tensors, "ops": listed}
+
+
+def simulations_saved(scenario, settings, preset, monkeypatch):
+    """By sharing searches, which must change no op's entry."""
+    calls, run = [], search.launch_cycles
+    monkeypatch.setattr(search, "launch_cycles", lambda *a: calls.append(a) or run(*a))
+    shared, shared_calls = timing(scenario, settings, preset)["ops"], len(calls)
+    monkeypatch.setattr(search, "search_likeness", lambda *_: object())
+    assert timing(scenario, settings, preset)["ops"] == shared
+    return len(calls) - 2 * shared_calls
+
+
+@pytest.mark.parametrize(
+    "ops",
+    [
+        [("relu", [shape], {}) for shape in ((8, 96), (24, 32))],
+        [("concat", [(1, 64), (1, width)], {"axis": 1}) for width in (32, 48)],
+    ],
+)
+def test_ops_that_differ_share_the_searches_that_do_not(ops, monkeypatch):
+    assert simulations_saved(workload(*ops), BEST, "ascend-mini", monkeypatch) > 0
+
+
+@pytest.mark.parametrize("seed", [0, *slow(*range(1, 8))])
+def test_searches_that_are_nearly_alike_keep_their_own_answers(seed, monkeypatch):
+    pick = random.Random(seed).choice
+    rows, ops = pick([1, 3]), []
+    for _ in range(3):
+        shape = pick([(4, 60), (12, 20), (15, 16)])
+        ops.append((pick(["relu", "tanh"]), [shape], {}))
+        ops.append(("concat", [(rows, pick([1, 7, 64, 2048])), (rows, 90)], {"axis": 1}))
+    settings = BEST | {
+        "hardware.cores": pick([1, 2, 3]),
+        "schedule.staging": pick(["copy", "in-place"]),
+        "schedule.interface": pick(["dma", "dma", "acp", "cache"]),
+    }
+    settings |= pick([{}, {}, {"hardware.memory.device": "ddr4"}])
+    preset = pick(["smv", "axi-dma", "ascend-mini"])
+    assert simulations_saved(workload(*ops), settings, preset, monkeypatch) >= 0
