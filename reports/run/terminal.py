@@ -25,6 +25,7 @@ from tilespad.reports.common.wording import (
     utilisation_text,
 )
 from tilespad.reports.run.components import OFF_CHIP, shares_text
+from tilespad.reports.run.groups import with_group_names
 from tilespad.reports.run.intervals import can_overlap, running_cycles
 from tilespad.reports.run.memories import core_sram_bytes, memories_of
 from tilespad.reports.run.summary import (
@@ -38,7 +39,8 @@ from tilespad.reports.run.summary import (
 
 _MOST_OPS = 24
 _MOST_CORES = 2
-_NAME_WIDTH = 40
+_MOST_CAUSES = 3
+_NAME_WIDTH = 44
 _ODDITIES = {"new_nans": "new NaN", "new_infs": "new infinite", "lost_nonfinite": "wrongly finite"}
 _OVERFLOWS = ("wrapped", "saturated")
 
@@ -52,6 +54,7 @@ def print_result(console: Console, result: Document) -> None:
         f"{time_text(result['time_seconds'])} at {hardware['clock_mhz']:g} MHz",
         "bold",
     )
+    ungrouped, result = result, with_group_names(result)
     ops = result["ops"]
     if len(ops) > _MOST_OPS:
         _print_types(console, result)
@@ -59,6 +62,7 @@ def print_result(console: Console, result: Document) -> None:
         say(console)
         say(console, f"The {len(ops)} costliest of {len(result['ops']):,} ops:")
     (_print_overlapping_ops if can_overlap(result) else _print_ops)(console, ops, result)
+    _print_causes(console, result["ops"], cycles["total"])
     _print_accuracy(console, judged_ops(result))
     for op in [op for op in wild_ops(result) if op["placement"] == "host"][:_MOST_OPS]:
         say(console, f"{op['name']} (host) overflows: {op['accuracy']['new_infs']:,} new infinite.")
@@ -92,14 +96,14 @@ def print_result(console: Console, result: Document) -> None:
     _print_costs(console, result)
     _print_placements(console, result)
     _print_search(console, result)
-    _print_reasons(console, result["ops"])
+    _print_reasons(console, ungrouped["ops"])
     for note in result.get("notes", ()):
         say(console, f"Note: {note}")
     say(console, result["bottleneck_reason"], "bold")
     if "hint" in result:
         say(console, f"Hint: {result['hint']}", "bold yellow")
     if "advice" in result:
-        print_advice(console, result["advice"])
+        print_advice(console, result)
 
 
 def _print_costs(console: Console, result: Document) -> None:
@@ -126,8 +130,9 @@ def _print_costs(console: Console, result: Document) -> None:
         say(console, f"Area {area_text(area['total'])}{process}{shares_text(area)}")
 
 
-def print_advice(console: Console, advice: list[Document]) -> None:
+def print_advice(console: Console, document: Document) -> None:
     """The changes that were tried and help."""
+    advice = document["advice"]
     say(console)
     say(
         console,
@@ -136,9 +141,28 @@ def print_advice(console: Console, advice: list[Document]) -> None:
         else "No change that was tried saves 1%.",
     )
     for entry in advice:
-        say(
-            console, f"{entry['speedup']:6.2f}x  {entry['change']}: {flags_text(entry['settings'])}"
-        )
+        flags = entry.get("flags") or flags_text(entry["settings"])
+        say(console, f"{entry['speedup']:6.2f}x  {entry['change']}: {flags}")
+    if note := document.get("advice_note"):
+        say(console, note)
+
+
+def _print_causes(console: Console, ops: list[Document], whole: int) -> None:
+    """The costliest, each spelt out for its own costliest op."""
+    by_cause: dict[str, list[Document]] = {}
+    for op in sorted(ops, key=lambda op: -op["cycles"]["total"]):
+        if "cause" in op and op["cycles"]["total"]:
+            by_cause.setdefault(op["cause"]["what"], []).append(op)
+    owned = Counter(
+        {what: sum(op["cycles"]["total"] for op in its) for what, its in by_cause.items()}
+    )
+    if owned:
+        say(console)
+    for what, cycles in owned.most_common(_MOST_CAUSES):
+        op, count = by_cause[what][0], counted(len(by_cause[what]), "op")
+        say(console, f"{what}: {share_text(cycles, whole)} of the cycles, in {count}", "bold")
+        say(console, f"  {shortened(op['name'], _NAME_WIDTH)}: {op['cause']['why']}")
+        say(console, f"  {op['cause']['remedy']}")
 
 
 def _phase_cells(cycles: Document) -> list[str]:
@@ -191,6 +215,11 @@ def _op_cells(op: Document) -> list[str]:
     return [shortened(op["name"], _NAME_WIDTH), op["op"], tiles]
 
 
+def _limit_text(op: Document) -> str:
+    unit = bottleneck_text(op)
+    return f"{unit}: {op['cause']['what']}" if "cause" in op and "bottleneck" in op else unit
+
+
 def _print_ops(console: Console, ops: list[Document], result: Document) -> None:
     rows = [[*_op_cells(op), *_phase_cells(op["cycles"])] for op in ops]
     footer = ["all ops", "", "", *_phase_cells(result["cycles"])]
@@ -204,10 +233,10 @@ def _print_overlapping_ops(console: Console, ops: list[Document], result: Docume
         owned = f"{op['cycles']['total']:,}"
         if not (ran := running_cycles(op)):
             return ["", "", owned, ""]
-        return [f"{op['start_cycle']:,}", f"{ran:,}", owned, bottleneck_text(op)]
+        return [f"{op['start_cycle']:,}", f"{ran:,}", owned, _limit_text(op)]
 
     cycles = result["cycles"]
-    headers = ["name", "op", "tiles", "start", "ran for", "owns", "bottleneck"]
+    headers = ["name", "op", "tiles", "start", "ran for", "owns", "bottleneck and cause"]
     rows = [[*_op_cells(op), *timing(op)] for op in ops]
     footer = ["all ops", "", "", "", "", f"{cycles['total']:,}", ""]
     print_table(console, headers, rows, left=(0, 1, 2, 6), footer=footer)

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilespad.reports.common.wording import Document, printable, spoken, title_of
+from tilespad.reports.run.groups import with_group_names
 from tilespad.reports.run.intervals import in_rows, running_cycles
 from tilespad.reports.run.memories import occupied_srams
 
 # op, unit, kind, tile, start, busy cycles, end, bytes moved, DRAM bytes
 Slice = tuple[int, str, str, int, int, int, int, int, int]
-# Each segment's ops by name, its start, and its slices, whose ops and cycles count from those.
-Segments = Sequence[tuple[Sequence[str], int, Sequence[Slice]]]
+# Each segment's ops by their places in the result, its start, and its slices, which count from those.
+Segments = Sequence[tuple[Sequence[int], int, Sequence[Slice]]]
 _BANDWIDTH_SAMPLES = 2000
 
 
@@ -26,7 +27,7 @@ def trace_bytes(result: Document, segments: Segments) -> bytes:
 
 class _Trace:
     def __init__(self, result: Document) -> None:
-        self._result = result
+        self._result = result = with_group_names(result)
         self._clock_mhz: float = result["hardware"]["clock_mhz"]
         self._op_rows = {
             f"ops ({number})" if number > 1 else "ops": ops
@@ -57,13 +58,15 @@ class _Trace:
         for row, ops in self._op_rows.items():
             for op in ops:
                 details = {"op": op["op"], "owned_cycles": op["cycles"]["total"]}
+                details |= {"cause": op["cause"]["what"]} if "cause" in op else {}
                 name, start = printable(op["name"]), op["start_cycle"]
                 yield self._slice(row, name, start, running_cycles(op), **details)
         for memory in occupied_srams(self._result):
             for cycle, size_bytes in memory.levels:
                 yield self._counter(printable(memory.name), cycle, allocated_bytes=size_bytes)
-        for names, start, slices in segments:
-            yield from self._commands(list(map(printable, names)), start, slices)
+        for places, start, slices in segments:
+            names = [printable(self._result["ops"][place]["name"]) for place in places]
+            yield from self._commands(names, start, slices)
         peak = self._result["peaks"]["dram_bytes_per_cycle"]
         for sample, busy in enumerate(self._memory_busy):
             if (cycle := sample * self._sample_cycles) <= self._result["cycles"]["total"]:

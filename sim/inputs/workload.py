@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from tilespad.sim.inputs.language.model import LanguageModel
 
 EXAMPLES = {path.stem: path for path in sorted(Path(examples.__file__).parent.glob("*.toml"))}
+REQUEST_KEYS = ("precision", "weights")  # which settings can give too, as advice does
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Request:
         for name in ("settings", "inputs", "shapes"):
             if not isinstance(value := getattr(self, name), Mapping):
                 raise TilespadError(f"{name}: should be a dict by name, not {quoted(value)}")
+        if given := {key: self.settings[key] for key in REQUEST_KEYS if key in self.settings}:
+            others = {path: value for path, value in self.settings.items() if path not in given}
+            vars(self).update(given, settings=others)
         object.__setattr__(self, "precision", checked_precision(self.precision))
         object.__setattr__(self, "weights", checked_weights(self.weights))
         if torch_import.is_model(self.workload):  # here, so that a sweep's points share one export

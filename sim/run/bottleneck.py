@@ -1,12 +1,20 @@
 """Which unit limits a run, and why, from the units' busy cycles and stalls."""
 
-from tilespad._support.structure import ConflictEntry
+from collections import Counter
+from collections.abc import Sequence
+
+from tilespad._support.structure import ConflictEntry, OpEntry
 from tilespad.accel.counters.meters import Meter, Tally
 
 # Queues keep the DRAM a little short of the engines that wait on it, even when it is the limit.
 _MEMORY_MARGIN = 0.9
 _SATURATED = 0.5
 _NOTABLE = 0.1  # a smaller stall is not given as the reason
+_DOMINANT = 0.75  # of the cycles, in ops that have the run's bottleneck
+_KIND_NAMES = {"host": "the host", "dma": "the DMA"} | {
+    kind: f"the {kind} unit" for kind in ("vector", "matrix")
+}
+UNDERFILLED = "matrix unit underfilled"
 
 
 def bottleneck_of(tally: Tally, *, is_whole_run: bool = False) -> str:
@@ -53,8 +61,31 @@ def is_missing_rows(tally: Tally) -> bool:
     return 2 * tally.events["row_miss_cycles"] > _dma_cycles(tally)
 
 
-def bottleneck_reason(unit: str, tally: Tally, meters: dict[str, Meter]) -> str:
-    """One sentence about the run's bottleneck."""
+def bottleneck_reason(
+    unit: str, tally: Tally, meters: dict[str, Meter], ops: Sequence[OpEntry]
+) -> str:
+    """A sentence about the run's bottleneck, and another if its ops have different ones."""
+    owned: Counter[str] = Counter()
+    underfilled = 0
+    for op in ops:
+        if "bottleneck" in op:
+            owned[kind_of(op["bottleneck"])] += op["cycles"]["total"]
+            if op["cause"]["what"] == UNDERFILLED:
+                underfilled += op["unit_cycles"][op["bottleneck"]]
+    is_underfilled = 2 * underfilled > tally.working[unit]
+    return _about_run(unit, tally, meters, is_underfilled) + _about_ops(kind_of(unit), owned)
+
+
+def _about_ops(kind: str, owned: Counter[str]) -> str:
+    total = owned.total()
+    notable = [name for name, cycles in owned.most_common(3) if cycles > _NOTABLE * total]
+    if owned[kind] >= _DOMINANT * total or len(kinds := dict.fromkeys([*notable, kind])) < 2:
+        return ""
+    shares = [f"{_KIND_NAMES.get(name, name)} for {owned[name] / total:.0%}" for name in kinds]
+    return f" Op by op, the limit is {shares[0]} of the cycles, {', '.join(shares[1:])}."
+
+
+def _about_run(unit: str, tally: Tally, meters: dict[str, Meter], is_underfilled: bool) -> str:
     total, compute, cycles = tally.cycles.total(), tally.cycles["compute"], tally.working[unit]
     if not total:
         return "There is no bottleneck: no op needs any cycles."
@@ -65,9 +96,12 @@ def bottleneck_reason(unit: str, tally: Tally, meters: dict[str, Meter]) -> str:
             f"The bottleneck is memory, though it moves data for only {cycles / total:.0%} of the "
             "run: transfers mostly wait for the DRAM to close and open rows."
         )
+    why = _why(unit, tally, meters)
+    if kind_of(unit) == "matrix" and is_underfilled:
+        why = "it is mostly underfilled, by tiles whose shapes do not suit it"
     return (
         f"The bottleneck is {unit}, at work for {cycles / total:.0%} of the run and "
-        f"{cycles / compute:.0%} of its compute phase: {_why(unit, tally, meters)}."
+        f"{cycles / compute:.0%} of its compute phase: {why}."
     )
 
 

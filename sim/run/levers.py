@@ -2,8 +2,9 @@
 
 import json
 import math
+import re
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
@@ -26,9 +27,31 @@ class Lever(NamedTuple):
     targets: tuple[str, ...]  # the kinds of unit that it relieves, the main one first
     hardware: Hardware | None = None  # with the change
 
+    @property
+    def in_sentence(self) -> str:
+        """The change, without its capital."""
+        return self.change[0].lower() + self.change[1:]
+
 
 CORE = ("dma", "vector", "matrix")
 TRAFFIC = ("memory", "dma")
+VECTOR_PIN = "schedule.mapping.unit"
+
+
+def together(*levers: Lever | None) -> Lever | None:
+    """Those that the run can take, as one."""
+    if len(found := [lever for lever in levers if lever]) < 2:
+        return next(iter(found), None)
+    change = " and ".join([found[0].change, *(lever.in_sentence for lever in found[1:])])
+    settings = {path: value for lever in found for path, value in lever.settings.items()}
+    return Lever(change, settings, found[0].targets)
+
+
+def op_path(names: Sequence[str], position: int) -> str:
+    """An op in a setting: by its name, if no other has that and it can be typed."""
+    name = names[position]
+    is_plain = re.fullmatch(r"[\w/:.-]+", name) and "schedule" not in name.lower()
+    return f"ops.{name if is_plain and names.count(name) == 1 else position}"
 
 
 def typed(path: str, value: Any) -> str:
@@ -78,6 +101,10 @@ class HardwareLevers:
         self._hardware = hardware
         self._changes = {change[0]: change[1:] for change in _changes(hardware)}
         self.get: Callable[[str], Lever | None] = cache(self._checked)
+
+    def all(self) -> list[Lever]:
+        """Those with a name that the hardware can take."""
+        return list(filter(None, map(self.get, self._changes)))
 
     def _checked(self, name: str) -> Lever | None:
         if name not in self._changes:

@@ -47,8 +47,8 @@ class Outcome(NamedTuple):
 
     result: dict[str, Any]
     outputs: dict[str, Array]
-    # If traced, each segment's ops by name, its start and its commands.
-    slices: list[tuple[list[str], int, list[Slice]]]
+    # If traced, each segment's ops by their places in the result, its start and its commands.
+    slices: list[tuple[list[int], int, list[Slice]]]
 
 
 def planned(workload: Workload, options: Options) -> Planning:
@@ -120,8 +120,8 @@ def _run(workload: Workload, options: Options) -> Outcome:
                 if recurs:
                     measured[key] = measurement
             if measurement.slices:
-                names = [op.group.nodes[0].name for op in ops]
-                slices.append((names, statistics.now, measurement.slices))
+                places = [statistics.place_of(op.group.nodes[0]) for op in ops]
+                slices.append((places, statistics.now, measurement.slices))
             statistics.add(ops, measurement, dram.accuracies if dram else {})
         outputs = values.outputs() if options.values else {}  # which may add to the entries
         return Outcome(dict(statistics.result()), outputs, slices)

@@ -65,9 +65,12 @@ class Statistics:
         self._total = Tally(working=Counter(dict.fromkeys(names, 0)))
         self._timeline = Timeline()
         self._contents = Contents()
-        self._causes = Causes(workload)
         self._dram = DramUse(workload.graph)
         self._nodes = {node.outputs: node for node in workload.graph.nodes}  # with their pins
+        self._shown = [(node, workload.graph.nodes[n]) for node, n in workload.graph.listed()]
+        self._positions = {working: n for n, (_, working) in enumerate(self._shown)}
+        self._positions |= {node: n for n, (node, _) in enumerate(self._shown)}
+        self._causes = Causes(workload, [node.name for node, _ in self._shown])
         self._ops: dict[Node, OpEntry] = {}
         self._useful_multiply_adds: Counter[str] = Counter()  # by format
         self._host_multiply_adds = 0
@@ -77,6 +80,10 @@ class Statistics:
     def now(self) -> int:
         """The cycle at which the next segment starts."""
         return self._total.cycles.total()
+
+    def place_of(self, node: Node) -> int:
+        """Among the result's ops. An implied view or constant has none, and does no work."""
+        return self._positions.get(self._nodes[node.outputs], -1)
 
     def add(
         self,
@@ -127,7 +134,9 @@ class Statistics:
         elif tally.cycles.total():
             entry["bottleneck"] = bottleneck_of(tally)
         if is_first and group.placement in ("accelerator", "host"):
-            entry["cause"], entry["unit_cycles"] = self._causes.of(op, tally)
+            entry["cause"], entry["unit_cycles"] = self._causes.of(
+                op, tally, self.place_of(group.layers[-1].nodes[0])
+            )
         if is_first and op.plans:
             on_cores = (stage for stage in op.stages if isinstance(stage, CoreStage))
             entry["cores"] = sorted({core for stage in on_cores for core in stage.cores})
@@ -183,10 +192,7 @@ class Statistics:
         """The finished result."""
         workload, total = self._workload, self._total
         unit = bottleneck_of(total, is_whole_run=True)
-        listed = [(node, workload.graph.nodes[n]) for node, n in workload.graph.listed()]
-        ops = [self._listed(node, working) for node, working in listed]
-        positions = {working: n for n, (_, working) in enumerate(listed)}
-        positions |= {node: n for n, (node, _) in enumerate(listed)}
+        ops = [self._listed(node, working) for node, working in self._shown]
         metrics = _metrics(total, workload.hardware, self.now, self._useful_multiply_adds)
         metrics["counters"]["multiply_adds"] += self._host_multiply_adds
         pj, seconds = metrics["energy_pj"]["total"], metrics["time_seconds"]
@@ -202,7 +208,7 @@ class Statistics:
             "transfers": _transfers(total),
             "peaks": _peaks(workload.hardware, self._useful_multiply_adds),
             "bottleneck": unit,
-            "bottleneck_reason": bottleneck_reason(unit, total, self._meters),
+            "bottleneck_reason": bottleneck_reason(unit, total, self._meters, ops),
             "units": {
                 name: _unit_entry(name, meter, total) for name, meter in self._meters.items()
             },
@@ -212,7 +218,8 @@ class Statistics:
             "hardware": cast(HardwareEntry, workload.hardware.model_dump(mode="json")),
             "schedule": workload.schedule.model_dump(mode="json"),
             "precision": workload.precision,
-            "timeline": self._timeline.to_dict() | {"contents": self._contents.to_dict(positions)},
+            "timeline": self._timeline.to_dict()
+            | {"contents": self._contents.to_dict(self._positions)},
         }
         if workload.weights:
             result["weights"] = workload.weights

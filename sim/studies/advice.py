@@ -1,122 +1,134 @@
 """The single changes that would help a run most, each checked by simulating it."""
 
-import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilespad._support.errors import TilespadError
-from tilespad.accel.spec.dram import Geometry
-from tilespad.accel.spec.hardware import Hardware
-from tilespad.accel.spec.memories import shared_memories
-from tilespad.sim.inputs.workload import Request, open_workload
+from tilespad.sim.inputs.workload import REQUEST_KEYS, Request, open_workload
+from tilespad.sim.run.bottleneck import kind_of
+from tilespad.sim.run.levers import CORE, TRAFFIC, Lever, typed
 from tilespad.sim.run.runner import Options, Progress, run_workload
-from tilespad.tiling.schedule import AUTO
+from tilespad.sim.studies.candidates import candidates_for
 
 _LEAST_SPEEDUP = 1.01
 _MOST_ENTRIES = 6
-_INTERLEAVE_BYTES = 256
-_Change = tuple[str, dict[str, Any]]
+_MOST_FOR_ONE_UNIT = 3  # unless there is room left
+_Result = dict[str, Any]
+
+
+class _Trial(NamedTuple):
+    lever: Lever
+    target: str
+    cycles: int
+    speedup: float
+    energy_pj: float
+    bottleneck: str  # with the change
 
 
 def advice_for(
-    request: Request, result: dict[str, Any], progress: Progress | None = None
-) -> list[dict[str, Any]]:
-    """Most helpful first. Adding an entry's settings to the request gives its cycles."""
-    changes = [*_schedule_changes(result), *_hardware_changes(result)]
-    advice = []
-    for done, (sentence, settings) in enumerate(changes):
+    request: Request, result: _Result, progress: Progress | None = None, *, batch_flag: str = ""
+) -> dict[str, Any]:
+    """The result's `advice` and any `advice_note`. An entry's settings, added, give its cycles."""
+    levers, trials = candidates_for(result), []
+    for done, lever in enumerate(levers):
         if progress:
-            progress("trying changes", done, len(changes))
-        try:
-            workload = open_workload(replace(request, settings={**request.settings, **settings}))
-            changed = run_workload(workload, Options(values=False)).result
-        except TilespadError:  # such as a second buffer that the chosen tile has no room for
-            continue
-        cycles = changed["cycles"]["total"]
-        if cycles and (speedup := result["cycles"]["total"] / cycles) >= _LEAST_SPEEDUP:
-            outcome = {
-                "cycles": cycles,
-                "speedup": speedup,
-                "energy_pj": changed["energy_pj"]["total"],
-            }
-            advice.append({"change": sentence, "settings": settings, **outcome})
-    return sorted(advice, key=lambda entry: entry["cycles"])[:_MOST_ENTRIES]
+            progress("trying changes", done, len(levers))
+        if (changed := _run_with(request, lever.settings)) and (
+            cycles := changed["cycles"]["total"]
+        ):
+            outcome = cycles, result["cycles"]["total"] / cycles, changed["energy_pj"]["total"]
+            trials.append(_Trial(lever, _target(lever, result), *outcome, changed["bottleneck"]))
+    trials.sort(key=lambda trial: trial.cycles)
+    kind = kind_of(result["bottleneck"])
+    aimed = [t for t in trials if t.target == kind and not {*CORE} <= {*t.lever.targets}]
+    listed = _listed(trials, aimed[:1])
+    notes = [*_about_bottleneck(result, aimed, listed), *_about_batch(request, result, batch_flag)]
+    note = {"advice_note": " ".join(notes)} if notes else {}
+    return {"advice": list(map(_entry, listed)), **note}
 
 
-def _schedule_changes(result: dict[str, Any]) -> Iterator[_Change]:
-    """Keys that are "auto" are the planner's, and left to it."""
-    schedule = result["schedule"]
-    is_planned = schedule["plan"] == "graph"
-    if not is_planned and len(result["ops"]) > 1:
-        yield "Plan the whole graph, keeping tensors on chip", {"schedule.plan": "graph"}
-    if schedule["tile"] not in ("best", AUTO):
-        yield "Search for the best tiles", {"schedule.tile": "best"}
-    buffers = schedule["buffers"] or result["hardware"]["scratchpad"]["buffers"]
-    if schedule["tile"] != "best" and buffers == 1:
-        yield "Use two buffers for each operand", {"schedule.buffers": 2}
-    if not schedule["overlap"]:
-        yield "Let loads overlap stores", {"schedule.overlap": True}
-    if schedule["fuse"] is False and len(result["ops"]) > 1:
-        yield "Fuse ops, which may change rounding", {"schedule.fuse": True}
-    if schedule["staging"] == "copy":
-        yield "Stage in place, without the host's copies", {"schedule.staging": "in-place"}
-    elif schedule["staging"] != AUTO:
-        yield "Have the host copy tiles together", {"schedule.staging": "copy"}
-    if not is_planned and schedule["interface"]["inputs"] != "acp":
-        yield "Move tiles through the coherent port", {"schedule.interface": "acp"}
+def _run_with(request: Request, settings: Any) -> _Result | None:
+    # These go last, and so over any other spelling of their keys.
+    kept = {path: value for path, value in request.settings.items() if path not in settings}
+    try:
+        workload = open_workload(replace(request, settings=kept | settings))
+        return run_workload(workload, Options(values=False)).result
+    except TilespadError:  # such as a second buffer that the chosen tile has no room for
+        return None
 
 
-def _hardware_changes(result: dict[str, Any]) -> Iterator[_Change]:
-    def doubled(*paths: str) -> dict[str, Any]:
-        settings = {}
-        for path in paths:
-            value = result["hardware"]
-            for key in path.split("."):
-                value = value[key]
-            settings[f"hardware.{path}"] = 2 * value
-        return settings
+def _target(lever: Lever, result: _Result) -> str:
+    """The bottleneck if the lever relieves that, else its main target, or the busiest of many."""
+    if (kind := kind_of(result["bottleneck"])) in lever.targets:
+        return kind
+    if len(lever.targets) <= len(TRAFFIC):
+        return lever.targets[0]
+    units = {name: u for name, u in result["units"].items() if kind_of(name) in lever.targets}
+    return kind_of(max(units, key=lambda name: units[name]["busy_cycles"]))
 
-    hardware = Hardware.model_validate(result["hardware"])
-    sizes = [f"sram.{name}.bytes" for name, sram in hardware.sram.items() if not sram.shared]
-    yield "Double the cores", doubled("cores")
-    yield "Double the host's threads", doubled("host.threads")
-    yield "Double the scratchpads' size", doubled(*sizes or ["scratchpad.bytes"])
-    # Only the planner puts anything in a shared SRAM.
-    for shared in shared_memories(hardware) if result["schedule"]["plan"] == "graph" else ():
-        table = f"sram.{shared.name}"
-        yield f"Double the size of the shared SRAM {shared.name}", doubled(f"{table}.bytes")
+
+def _listed(trials: Sequence[_Trial], required: Sequence[_Trial]) -> list[_Trial]:
+    """The fastest first. Variations on one theme do not crowd out the other units."""
+    seen: Counter[str] = Counter()
+    ranks = {}
+    for n, trial in enumerate(trials):
+        if trial.speedup >= _LEAST_SPEEDUP:
+            seen[trial.target] += 1
+            ranks[n] = trial not in required, seen[trial.target] > _MOST_FOR_ONE_UNIT
+    return [trials[n] for n in sorted(sorted(ranks, key=ranks.__getitem__)[:_MOST_ENTRIES])]
+
+
+def _entry(trial: _Trial) -> dict[str, Any]:
+    settings = dict(trial.lever.settings)
+    flags = [
+        f"--{path} {value}" if path in REQUEST_KEYS else f"--set {typed(path, value)}"
+        for path, value in settings.items()
+    ]
+    flags += ["--timing-only"] * (settings.get("precision") == "int8")  # which has no values
+    return {
+        "change": trial.lever.change,
+        "settings": settings,
+        "cycles": trial.cycles,
+        "speedup": trial.speedup,
+        "energy_pj": trial.energy_pj,
+        "flags": " ".join(flags),
+        "target": trial.target,
+    }
+
+
+def _about_bottleneck(
+    result: _Result, aimed: Sequence[_Trial], listed: Sequence[_Trial]
+) -> Iterator[str]:
+    """Unless the first entry is for the bottleneck, and so says it all."""
+    unit = result["bottleneck"]
+    if not result["cycles"]["total"] or (listed and aimed and listed[0] is aimed[0]):
+        return
+    if not aimed:
+        yield f"No change for the bottleneck, {unit}, could be simulated."
+        return
+    best = aimed[0]
+    gain = f"gives {best.speedup:.2f}x" if best.speedup >= _LEAST_SPEEDUP else "saves under 1%"
+    moved = kind_of(best.bottleneck) != kind_of(unit)
+    yield (
+        f"Of {len(aimed)} tried for the bottleneck, {unit}, the best change is to "
+        f"{best.lever.in_sentence}; it {gain}"
+        + f", and {best.bottleneck} is then the bottleneck" * moved
+        + "."
+    )
+
+
+def _about_batch(request: Request, result: _Result, flag: str) -> Iterator[str]:
+    """A larger batch lengthens the step, so it is no entry, but may give more tokens a second."""
+    if not (model := result.get("model")):
+        return
+    batch = 2 * model["batch"]
+    changed = _run_with(request, {"model.batch": batch})
+    if changed and (gain := changed["tokens_per_second"] / result["tokens_per_second"]) >= 1.1:
+        slower = changed["cycles"]["total"] / result["cycles"]["total"]
+        flags = f"{flag} {batch}" if flag else f"--set model.batch={batch}"
         yield (
-            f"Double the bandwidth of the shared SRAM {shared.name}",
-            {f"hardware.{table}.bytes_per_cycle": 2 * shared.bytes_per_cycle},
-        )
-    yield "Double the DMA's bus", doubled("dma.bus_bytes")
-    # The peak too, since one among the request's own settings would hold the channels back.
-    channels = ["memory.channels"] if hardware.memory.geometry else []
-    yield "Double the DRAM's bandwidth", doubled(*channels, "memory.gigabytes_per_second")
-    if geometry := hardware.memory.geometry:
-        yield from _dram_changes(result, geometry)
-    if result["counters"]["vector_operations"]:
-        yield (
-            "Double the lanes, and the bandwidth that feeds them",
-            doubled("vector.lanes", "scratchpad.bytes_per_cycle"),
-        )
-    if any(op["counters"]["multiply_adds"] for op in result["ops"] if op["placement"] != "host"):
-        yield "Double both sides of the matrix unit", doubled("matrix.rows", "matrix.cols")
-
-
-def _dram_changes(result: dict[str, Any], geometry: Geometry) -> Iterator[_Change]:
-    if not geometry.hashed:
-        sentence = "Hash the DRAM's addresses over its banks"
-        conflicts = [op for op in result["ops"] if "bank_conflict" in op]
-        if op := max(conflicts, key=lambda op: op["bank_conflict"]["cycles"], default=None):
-            stride = f"{op['bank_conflict']['stride_bytes'] / 1024:g} KiB"
-            sentence += f", against the bank conflict of the {stride} stride in {op['name']}"
-        yield sentence, {"hardware.memory.geometry.hashed": True}
-    granule = math.gcd(max(1, _INTERLEAVE_BYTES // geometry.burst_bytes), geometry.row_bursts)
-    fine = (f"column:{granule}", "channel", "group", "column", "bank", "rank")
-    if geometry.mapping != fine:
-        yield (
-            "Interleave the DRAM's channels and bank groups finely",
-            {"hardware.memory.geometry.mapping": list(fine)},
+            f"Twice the batch ({flags}) gives {gain:.2f}x the tokens a second, in a step that "
+            f"takes {slower:.2f}x as long."
         )

@@ -6,6 +6,7 @@ from tilespad.accel.cost.host import host_time
 from tilespad.accel.isa.dtypes import NIBBLES
 from tilespad.accel.isa.stages import HostStage, HostWork
 from tilespad.sim.run.causes.evidence import Evidence, Finding
+from tilespad.sim.run.causes.transfers import in_place_cycles
 from tilespad.sim.run.levers import Lever
 
 
@@ -38,7 +39,11 @@ def host_finding(seen: Evidence) -> Finding:
         f"{work.runs:,} contiguous runs, {share}"
     )
     what = "host copies tiles in" if is_in else "host copies tiles out"
-    return Finding(what, why, [*seen.in_schedule("in place"), *levers])
+    copies = [one for one in _works(seen, tuple(staging)) if one.copied_bytes]
+    dma_cycles = sum(in_place_cycles(seen, one) for one in copies)
+    if dma_cycles < sum(staging.values()):
+        levers = [*seen.in_schedule("in place"), *levers]
+    return Finding(what, why, levers)
 
 
 def _hosted(seen: Evidence) -> Finding:

@@ -12,6 +12,7 @@ from tilespad.accel.cost.matrix import (
 from tilespad.accel.cost.vector import vector_cost
 from tilespad.accel.isa.commands import MatrixKernel, VectorKernel
 from tilespad.accel.spec.hardware import Hardware
+from tilespad.sim.run.bottleneck import UNDERFILLED
 from tilespad.sim.run.causes.evidence import Evidence, Finding
 
 _FILLED = 0.6  # of the peak
@@ -45,7 +46,7 @@ def matrix_finding(seen: Evidence) -> Finding:
     )
     if n == 1 and batch > 1:  # as in a depthwise convolution
         levers = [*seen.in_schedule("vector unit"), *levers]
-    return Finding("matrix unit underfilled", why, [*levers, *seen.in_schedule("tiles")])
+    return Finding(UNDERFILLED, why, levers or seen.in_schedule("tiles"))
 
 
 def vector_finding(seen: Evidence) -> Finding:
@@ -72,12 +73,10 @@ def vector_finding(seen: Evidence) -> Finding:
     )
     wider = seen.hardware_levers.get("lanes")
     if not wider or not wider.hardware or cycles_on(wider.hardware) <= _SHORT * cost.cycles:
-        if any(mapping.unit == "matrix" for mapping in seen.op.mappings):
-            why += f", while the matrix unit works {tally.working[seen.unit.replace('vector', 'matrix')]:,}"
         return Finding("vector arithmetic", why, [wider])
     why += (
         f", but its main kernel has rows of {kernel.lane_elements:,} and lasts {cost.cycles:,} "
         "cycles, which more lanes would hardly shorten"
     )
     levers = seen.by_gain(seen.on_chip("depth", "reductions", "sublanes", "lanes"), cycles_on)
-    return Finding("vector lanes underfilled", why, [*levers, *seen.in_schedule("tiles")])
+    return Finding("vector lanes underfilled", why, levers or seen.in_schedule("tiles"))

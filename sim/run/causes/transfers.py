@@ -1,14 +1,17 @@
 """Why an op waits for a memory or a DMA."""
 
-from collections import Counter
+from collections import defaultdict
 
 from tilespad.accel.counters.meters import TransferKind
+from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import DRAM, Hardware
-from tilespad.accel.spec.memories import memories_of
+from tilespad.accel.spec.memories import memories_of, shared_memories
 from tilespad.sim.run.bottleneck import bank_conflict, is_missing_rows
 from tilespad.sim.run.causes.evidence import Evidence, Finding
+from tilespad.sim.run.levers import Lever, together
 
-_EXPLAINED = 0.5  # of the DMA's cycles, by one of its limits
+_CLOSE = 0.8
+_Limits = dict[tuple[str, str], float]
 
 
 def memory_finding(seen: Evidence) -> Finding:
@@ -21,32 +24,45 @@ def memory_finding(seen: Evidence) -> Finding:
             f"{rate:,} bytes a cycle"
         )
         return Finding("shared SRAM bandwidth", why, seen.on_chip(f"{unit} bandwidth"))
-    exposed = tally.events["exposed_fetch_cycles"]
-    if 2 * exposed > tally.working[unit]:
-        why = (
-            f"The cores wait {exposed:,} cycles for what is fetched ahead for it, and then run it "
-            f"in {tally.events['on_cores_cycles']:,}"
-        )
-        is_narrow = seen.hardware.dma.bus_bytes * seen.cores < seen.hardware.dram_bytes_per_cycle
-        return Finding("waits for weights", why, seen.on_chip(*["bus"] * is_narrow, "dram"))
+    if 2 * tally.events["exposed_fetch_cycles"] > tally.working[unit]:
+        return _fetch(seen)
     if is_missing_rows(tally) and 2 * tally.working[unit] < tally.events["on_cores_cycles"]:
         return _row_misses(seen)
-    return _dram_bandwidth(seen)
+    return _dram_bandwidth(seen, tally.working[unit], _limits(seen))
 
 
-def _dram_bandwidth(seen: Evidence) -> Finding:
+def _fetch(seen: Evidence) -> Finding:
+    events, hardware = seen.tally.events, seen.hardware
+    waited, rate = events["exposed_fetch_cycles"], hardware.dram_bytes_per_cycle
+    why = (
+        f"The cores wait {waited:,} cycles for what is fetched ahead for it, and then run it in "
+        f"{events['on_cores_cycles']:,}"
+    )
+    # A shared SRAM is filled by a DMA of its own.
+    is_narrow = (
+        not shared_memories(hardware) and _CLOSE * hardware.dma.bus_bytes * seen.cores < rate
+    )
+    levers = [together(*seen.on_chip("dram", *["bus"] * is_narrow))]
+    if events["dram_bytes"] / rate < hardware.memory.latency_cycles:
+        levers = seen.on_chip("latency")
+    has_weights = any(tensor.constant for tensor in seen.op.group.inputs)
+    return Finding("waits for weights" if has_weights else "waits for inputs", why, levers)
+
+
+def _dram_bandwidth(seen: Evidence, cycles: float, limits: _Limits) -> Finding:
     size_bytes, rate = seen.tally.events["dram_bytes"], seen.hardware.dram_peak_bytes_per_cycle
     why = (
         f"It moves {size_bytes:,} bytes to and from the DRAM, which takes "
         f"{size_bytes / rate:,.0f} cycles at the peak of {rate:,.4g} bytes a cycle"
     )
-    return Finding("DRAM bandwidth", why, seen.on_chip("dram"))
+    lever = _with_close_limits(seen, ("dram", ""), cycles, limits)
+    return Finding("DRAM bandwidth", why, [lever])
 
 
 def _row_misses(seen: Evidence) -> Finding:
     cycles = seen.tally.events["row_miss_cycles"] // seen.cores
     why = f"A core's transfers wait {cycles:,} cycles for the DRAM to close and open rows"
-    names = ["row delays", "dram"]
+    names = ["row delays"]
     if conflict := bank_conflict(seen.tally):
         why += f", as a stride of {conflict['stride_bytes']:,} bytes keeps to a few banks"
         names.insert(0, "hash")
@@ -55,65 +71,81 @@ def _row_misses(seen: Evidence) -> Finding:
 
 def dma_finding(seen: Evidence) -> Finding:
     """By the limit that alone would take longest over the op's transfers."""
-    tally, hardware, dma = seen.tally, seen.hardware, seen.hardware.dma
-    limits = _limits(seen)
+    tally, dma, limits = seen.tally, seen.hardware.dma, _limits(seen)
     (limit, way), cycles = max(limits.items(), key=lambda item: item[1])
-    transfers, working = tally.transfers.total(), tally.working[seen.unit]
-    size_bytes = sum(n * kind.runs * kind.run_bytes for kind, n in tally.transfers.items())
-    runs = sum(n * kind.runs for kind, n in tally.transfers.items())
-    opening = f"The DMA works {working:,} cycles on {transfers:,} transfer{'s' * (transfers != 1)}"
-    if cycles < _EXPLAINED * working and limits["latency", DRAM] > cycles / 2:
-        limit, way = "latency", DRAM
     if limit == "rows":
         return _row_misses(seen)
     if limit == "dram":
-        return _dram_bandwidth(seen)
+        return _dram_bandwidth(seen, cycles, limits)
+    transfers, working = tally.transfers.total(), tally.working[seen.unit]
+    size_bytes = sum(n * kind.runs * kind.run_bytes for kind, n in tally.transfers.items())
+    run_bytes = round(size_bytes / sum(n * kind.runs for kind, n in tally.transfers.items()))
+    levers = [_with_close_limits(seen, (limit, way), cycles, limits)]
     if limit == "flushes":
-        why = f"{opening}, and spends {min(cycles, working):,.0f} flushing and invalidating cache lines"
-        levers = [*seen.in_schedule("acp"), *seen.on_chip("flushes")]
-        return Finding("cache line flushes", why, levers)
-    if limit == "set-up":
-        why = f"{opening}, each of which takes {dma.setup_cycles:,} cycles to set up"
-        return Finding("DMA set-up", why, seen.on_chip("set-up"))
-    if limit == "port":
-        why = f"{opening} of {size_bytes:,} bytes in all, line by line through the {way} interface"
-        return Finding("coherent port bandwidth", why, seen.on_chip(way))
-    if limit == "bus":
-        why = f"{opening} of {size_bytes:,} bytes in all, over a bus of {dma.bus_bytes:,} bytes"
-        return Finding("DMA bus width", why, seen.on_chip("bus"))
-    if limit == "gaps":
-        why = f"{opening}, in {runs:,} runs of {size_bytes / runs:,.0f} bytes with a gap after each"
-        return Finding("short DMA bursts", why, seen.on_chip("gaps"))
-    latency = _latency_cycles(hardware, way)
-    sooner = seen.on_chip("latency" if way == DRAM else f"sram.{way} latency")
-    if limit == "in flight":
-        why = (
-            f"{opening}, in runs of {size_bytes / runs:,.0f} bytes; at most "
-            f"{dma.outstanding_bursts:,} bursts of up to {dma.burst_beats * dma.bus_bytes:,} bytes "
-            f"are in flight, too few for a latency of {latency:,} cycles"
+        what = "cache line flushes"
+        detail = f"of which {min(cycles, working):,.0f} go to flushing and invalidating cache lines"
+        levers = [*seen.in_schedule("acp"), *levers]
+    elif limit == "set-up":
+        what, detail = "DMA set-up", f"since each takes {dma.setup_cycles:,} to set up"
+    elif limit == "port":
+        what, detail = "coherent port bandwidth", f"line by line through the {way} interface"
+    elif limit == "bus":
+        what, detail = "DMA bus width", f"on a bus of {dma.bus_bytes:,} bytes"
+    elif limit == "gaps":
+        what, detail = "short DMA bursts", f"with a gap after each run of about {run_bytes:,} bytes"
+    elif limit == "in flight":
+        what = "short DMA bursts"
+        burst_bytes = min(run_bytes, dma.burst_beats * dma.bus_bytes)
+        detail = (
+            f"with too few bursts of about {burst_bytes:,} bytes in flight for a latency of "
+            f"{_latency_cycles(seen.hardware, way):,} cycles"
         )
-        return Finding("short DMA bursts", why, [*seen.on_chip("in flight"), *sooner])
+        levers += seen.on_chip(_lever_name("latency", way))
+    else:
+        what = "memory latency"
+        detail = f"since each waits out a latency of {_latency_cycles(seen.hardware, way):,}"
     why = (
-        f"{opening} of {size_bytes / transfers:,.0f} bytes on average, each of which waits out a "
-        f"latency of {latency:,} cycles"
+        f"It moves {size_bytes:,} bytes in {transfers:,} transfer{'s' * (transfers != 1)}, and a "
+        f"core's DMA works {working:,} cycles, {detail}"
     )
-    return Finding("memory latency", why, sooner)
+    return Finding(what, why, levers)
 
 
-def _limits(seen: Evidence) -> dict[tuple[str, str], float]:
+def _with_close_limits(
+    seen: Evidence, first: tuple[str, str], cycles: float, limits: _Limits
+) -> Lever | None:
+    """Lifting one limit gains nothing if another lies just behind it."""
+    close = [key for key, its in limits.items() if its >= _CLOSE * cycles and key[0] != "rows"]
+    return together(*seen.on_chip(*dict.fromkeys(_lever_name(*key) for key in (first, *close))))
+
+
+def _lever_name(limit: str, way: str) -> str:
+    if limit == "latency" and way != DRAM:
+        return f"sram.{way} latency"
+    return way if limit == "port" else limit
+
+
+def in_place_cycles(seen: Evidence, work: HostWork) -> float:
+    """About how long the DMAs would take over the runs that the host copies."""
+    kind = TransferKind(True, DRAM, work.runs, -(-work.copied_bytes // work.runs))
+    limits = _limits_of(kind, seen.hardware)
+    return max(limits["bus"] + limits["gaps"], limits["in flight"], limits["flushes"]) / seen.cores
+
+
+def _limits(seen: Evidence) -> _Limits:
     """The cycles of one core's DMA under each limit alone, by limit and way."""
     tally, hardware = seen.tally, seen.hardware
-    channels: dict[bool, Counter[tuple[str, str]]] = {True: Counter(), False: Counter()}
+    channels: dict[bool, _Limits] = {True: defaultdict(float), False: defaultdict(float)}
     for kind, count in tally.transfers.items():
         for limit, cycles in _limits_of(kind, hardware).items():
             way = kind.way if limit in ("port", "in flight", "latency") else ""
-            channels[kind.is_load][limit, way] += count * cycles / seen.cores  # type: ignore[assignment]
+            channels[kind.is_load][limit, way] += count * cycles / seen.cores
     loads, stores = channels[True], channels[False]
     # The two channels work side by side, behind one queue.
     summed = ("set-up", "flushes", "latency", *["bus"] * (hardware.dma.port == "shared"))
     limits: dict[tuple[str, str], float] = {
         key: loads[key] + stores[key] if key[0] in summed else max(loads[key], stores[key])
-        for key in (*loads, *stores, ("latency", DRAM))
+        for key in (*loads, *stores)
     }
     from_dram = sum(n * k.runs * k.run_bytes for k, n in tally.transfers.items() if k.way == DRAM)
     own_cycles = tally.working["memory"] - tally.events["exposed_fetch_cycles"]

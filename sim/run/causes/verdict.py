@@ -1,12 +1,9 @@
 """An op's cause: that of its bottleneck, unless its units or its cores stand idle."""
 
-from collections import Counter
-from collections.abc import Hashable, Iterable
-from functools import cached_property
+from collections.abc import Hashable, Iterable, Sequence
 
 from tilespad._support.structure import CauseEntry
 from tilespad.accel.counters.meters import Tally
-from tilespad.sim.graph.nodes import Node
 from tilespad.sim.inputs.workload import Workload
 from tilespad.sim.plan.planned import PlannedOp
 from tilespad.sim.run.bottleneck import bottleneck_of, host_work, kind_of
@@ -14,7 +11,15 @@ from tilespad.sim.run.causes.evidence import Evidence, Finding
 from tilespad.sim.run.causes.host import host_finding
 from tilespad.sim.run.causes.kernels import matrix_finding, vector_finding
 from tilespad.sim.run.causes.transfers import dma_finding, memory_finding
-from tilespad.sim.run.levers import CORE, Lever, hardware_levers, schedule_levers, typed
+from tilespad.sim.run.levers import (
+    CORE,
+    VECTOR_PIN,
+    Lever,
+    hardware_levers,
+    op_path,
+    schedule_levers,
+    typed,
+)
 
 _FINDINGS = {
     "host": host_finding,
@@ -25,27 +30,29 @@ _FINDINGS = {
 _MOST_LEVERS = 2
 _OVERLAPPED = 0.7  # of the op's time on the cores, in which its bottleneck works
 _EVEN = 0.6  # of the busiest core's work, for the mean of all
+_CLOSE = 0.85
 _OWN = "ops.NAME."  # stands for the op, so that like ops share a finding
 
 
 class Causes:
     """For the ops of one run."""
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, names: Sequence[str]) -> None:
+        self._names = names
         self._workload = workload
         self._found: dict[Hashable, tuple[Finding, dict[str, int]]] = {}
         self._levers = schedule_levers(
             workload.schedule, workload.hardware, len(workload.graph.nodes)
         )
 
-    def of(self, op: PlannedOp, tally: Tally) -> tuple[CauseEntry, dict[str, int]]:
-        """Its cause, and its units' cycles."""
+    def of(self, op: PlannedOp, tally: Tally, place: int) -> tuple[CauseEntry, dict[str, int]]:
+        """Its cause, and its units' cycles. Its schedule is that of the op at `place`."""
         counts = (tuple(c.items()) for c in (tally.cycles, tally.working, tally.events))
         key = (op.twin or op.group).signature, *counts
         if key not in self._found:
             self._found[key] = self._finding(op, tally), _unit_cycles(tally)
         (what, why, levers), unit_cycles = self._found[key]
-        remedy = self._remedy(filter(None, levers), op.group.layers[-1].nodes[0])
+        remedy = self._remedy(filter(None, levers), place)
         return {"what": what, "why": f"{why}.", "remedy": remedy}, dict(unit_cycles)
 
     def _finding(self, op: PlannedOp, tally: Tally) -> Finding:
@@ -53,9 +60,11 @@ class Causes:
         unit = bottleneck_of(tally)
         seen = Evidence(op, tally, unit, hardware, hardware_levers(hardware), self._levers_for(op))
         finding = _FINDINGS.get(kind_of(unit), memory_finding)(seen)
-        if kind_of(unit) not in CORE:
-            return finding
-        return _uneven_cores(seen, finding) or _no_overlap(seen, finding) or finding
+        if kind_of(unit) in CORE and (
+            idle := _uneven_cores(seen, finding) or _no_overlap(seen, finding)
+        ):
+            return idle
+        return finding._replace(why=finding.why + _close_behind(seen))
 
     def _levers_for(self, op: PlannedOp) -> dict[str, Lever]:
         """An op's own schedule goes before the run's, so that is the one to change."""
@@ -70,30 +79,25 @@ class Causes:
         if schedule.mapping or schedule.tile != "fit":  # such a tile may leave no room
             levers.pop("buffers", None)
         if schedule.plan == "ops" and not schedule.mapping and schedule.tile in ("fit", "best"):
-            settings = {f"{_OWN}schedule.mapping.unit": "vector"}
+            settings = {f"{_OWN}{VECTOR_PIN}": "vector"}
             levers["vector unit"] = Lever("Run it on the vector unit", settings, ("matrix",))
         return levers
 
-    def _remedy(self, levers: Iterable[Lever], node: Node) -> str:
+    def _remedy(self, levers: Iterable[Lever], place: int) -> str:
         choices = []
         for lever in list(levers)[:_MOST_LEVERS]:
             settings = [
-                typed(self._path(node) + k.removeprefix(_OWN) if k.startswith(_OWN) else k, value)
+                typed(
+                    f"{op_path(self._names, place)}.{k.removeprefix(_OWN)}"
+                    if k.startswith(_OWN)
+                    else k,
+                    value,
+                )
                 for k, value in lever.settings.items()
             ]
-            choices.append(f"{lever.change[0].lower()}{lever.change[1:]} ({' '.join(settings)})")
+            choices.append(f"{lever.in_sentence} ({' '.join(settings)})")
         text = ", or ".join(choices) or "no single setting would shorten it much"
         return f"{text[0].upper()}{text[1:]}."
-
-    def _path(self, node: Node) -> str:
-        if self._names[node.name] == 1:
-            return f"ops.{node.name}."
-        outputs = [other.outputs for other, _ in self._workload.graph.listed()]
-        return f"ops.{outputs.index(node.outputs)}."
-
-    @cached_property
-    def _names(self) -> Counter[str]:
-        return Counter(node.name for node, _ in self._workload.graph.listed())
 
 
 def _unit_cycles(tally: Tally) -> dict[str, int]:
@@ -104,6 +108,18 @@ def _unit_cycles(tally: Tally) -> dict[str, int]:
     shown |= {name: n for name, n in tally.working.items() if kind_of(name) not in ("host", *CORE)}
     shown |= {name: n for name, n in on_cores.items() if name.startswith(f"{core}.")}
     return {name: cycles for name, cycles in shown.items() if cycles}
+
+
+def _close_behind(seen: Evidence) -> str:
+    """A unit that would be the limit soon after this one. A DMA and its memory count as one."""
+    working, kind = seen.tally.working, kind_of(seen.unit)
+    rivals = {"host": (), "vector": ("matrix", "dma"), "matrix": ("vector", "dma")}
+    kinds = rivals.get(kind, ("vector", "matrix"))
+    others = (name for name in working if kind_of(name) in kinds)
+    other = max(others, key=working.__getitem__, default=None)
+    if other is None or working[other] < _CLOSE * working[seen.unit]:
+        return ""
+    return f"; {other} works {working[other]:,}, and would soon be the limit"
 
 
 def _uneven_cores(seen: Evidence, finding: Finding) -> Finding | None:
@@ -131,6 +147,11 @@ def _no_overlap(seen: Evidence, finding: Finding) -> Finding | None:
         f"{own[seen.unit]:,}, {parts}"
     )
     levers = seen.on_chip("matrix overlap") if f"{core}.matrix" in own else []
-    if sum(plan.steps for plan in seen.op.plans) > 2 * seen.cores and not any(levers):
+    steps = sum(plan.steps for plan in seen.op.plans)
+    why += ", as a core has only one tile" * (steps <= seen.cores)
+    if steps > 2 * seen.cores and not any(levers):
         levers = seen.in_schedule("buffers", "overlap")
+        # In half the room, a product's tiles may be loaded more often; the search weighs that.
+        if levers[0] and f"{core}.matrix" in own and 2 * working[f"{core}.dma"] > elapsed:
+            levers[:1] = seen.in_schedule("tiles")
     return Finding("no overlap", why, [*levers, *finding.levers])

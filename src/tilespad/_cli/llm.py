@@ -22,8 +22,8 @@ def execute(arguments: Namespace) -> None:
         destinations.spare([*generation.workload.files, *arguments.plugin])
         document = generation.document(with_curves=arguments.report is not None)
         if arguments.advise:
-            document["advice"] = advice_for(
-                generation.middle_step, generation.middle_result, progress
+            document |= advice_for(
+                generation.middle_step, generation.middle_result, progress, batch_flag="--batch"
             )
         if arguments.trace:
             result, _, slices = generation.traced()
@@ -37,7 +37,7 @@ def execute(arguments: Namespace) -> None:
     def show() -> None:
         print_generation(console := plain_console(), document)
         if arguments.advise:
-            print_advice(console, document["advice"])
+            print_advice(console, document)
 
     destinations.add_folder(report)
     destinations.deliver(document, show)

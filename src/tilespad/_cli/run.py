@@ -44,7 +44,7 @@ def execute(arguments: Namespace) -> None:
         options = Options(not arguments.timing_only, not arguments.no_accuracy, is_traced, progress)
         result, outputs, slices = run_workload(workload, options)
         if arguments.advise:
-            result["advice"] = advice_for(request, result, progress)
+            result |= advice_for(request, result, progress)
 
     def report() -> dict[str, bytes]:
         from tilespad.reports.folder import report_files

@@ -312,6 +312,8 @@ class AdviceEntry(TypedDict):
     cycles: Count
     speedup: Rate
     energy_pj: Amount
+    flags: NotRequired[str]
+    target: NotRequired[str]
 
 
 class ProgramEntry(TypedDict):
@@ -359,6 +361,7 @@ class SavedResult(Metrics, Heading):
     transfers: NotRequired[list[TransferEntry]]
     hint: NotRequired[str]
     advice: NotRequired[list[AdviceEntry]]
+    advice_note: NotRequired[str]
     precision: NotRequired[str | None]
     weights: NotRequired[str]
     model: NotRequired[ModelEntry]

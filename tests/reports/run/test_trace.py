@@ -72,7 +72,7 @@ def test_overlapping_ops_get_tracks_of_their_own(cli, flags):
     assert "ops (2)" in tracks  # the host works while the cores do
     named = {event["args"]["op"] for event in tracks["core0.matrix"]}
     assert named
-    assert named <= {op["name"] for op in result["ops"] if op["op"] == "matmul"}
+    assert named == {"up + active", "down"}  # the products, of which the first has a fused op
 
 
 def test_too_long_a_trace_is_refused(cli):

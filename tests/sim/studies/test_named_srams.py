@@ -7,7 +7,8 @@ from helpers import scenario
 
 import tilespad
 from tilespad.sim.inputs.workload import Request, open_workload
-from tilespad.sim.studies import advice
+from tilespad.sim.run.runner import Options, run_workload
+from tilespad.sim.studies.candidates import candidates_for
 from tilespad.sim.studies.sweep.grid import grid_for
 
 RELU = scenario("relu", (2**16,))
@@ -49,20 +50,18 @@ def test_values_that_rule_each_other_out_are_infeasible_points():
 
 
 def changes_tried(hardware, settings):
-    workload = open_workload(Request(RELU, hardware, settings))
-    result = {
-        "hardware": workload.hardware.model_dump(mode="json"),
-        "schedule": workload.schedule.model_dump(mode="json"),
-        "ops": [{"placement": "accelerator", "counters": {"multiply_adds": 1}}] * 2,
-        "counters": {"vector_operations": 1, "multiply_adds": 1},
-    }
-    changes = [*advice._schedule_changes(result), *advice._hardware_changes(result)]
-    for _, changed in changes:
+    """For a run of two ops that keeps every unit busy."""
+    result = run_workload(open_workload(Request(RELU, hardware, settings)), Options(False)).result
+    result["ops"] *= 2
+    for unit in result["units"].values():
+        unit["busy_cycles"] = result["cycles"]["total"]
+    changes = [lever.settings for lever in candidates_for(result)]
+    for changed in changes:
         open_workload(Request(RELU, hardware, settings | changed))
-    return [changed for _, changed in changes]
+    return changes
 
 
-def test_advice_doubles_named_srams_and_leaves_the_planner_its_keys(chip):
+def test_advice_doubles_named_srams_and_leaves_the_planner_its_keys(chip, hasty_mapper):
     tried = changes_tried(chip, {})
     assert {"hardware.sram.matrix.bytes": 2**17, "hardware.sram.vector.bytes": 2**15} in tried
     assert {"hardware.sram.global.bytes": 2**21} in tried
