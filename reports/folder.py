@@ -9,7 +9,7 @@ from tilespad.reports.common.wording import Document
 from tilespad.reports.comparison.matching import lettered
 from tilespad.reports.every_input import Curve, errors_figure
 from tilespad.reports.generation.figure import generation_figure
-from tilespad.reports.page import Images, comparison_page, generation_page, page_of
+from tilespad.reports.page import comparison_page, generation_page, page_of
 
 FORMATS = ("png", "svg", "pdf")
 _PRINT_DPI = 200
@@ -37,10 +37,8 @@ def accuracy_files(study: Document, curves: Sequence[Curve]) -> dict[str, bytes]
     return _figure_files({"accuracy": partial(errors_figure, study, curves)})
 
 
-def _files(drawings: Drawings, page: Callable[[Images], str]) -> dict[str, bytes]:
-    files = _figure_files(drawings)
-    html = page({name: files[f"{name}.svg"] for name in drawings})
-    return {"index.html": html.encode(), **files}
+def _files(drawings: Drawings, page: Callable[[list[str]], str]) -> dict[str, bytes]:
+    return {"index.html": page(list(drawings)).encode(), **_figure_files(drawings)}
 
 
 def _figure_files(drawings: Drawings) -> dict[str, bytes]:

@@ -21,47 +21,42 @@ from tilespad.reports.common.style import (
     settled,
 )
 from tilespad.reports.common.wording import Document, printable
-from tilespad.reports.comparison.matching import Run, speedup
-from tilespad.reports.comparison.tables import comparison_notes, comparison_tables
+from tilespad.reports.comparison.content import comparison_content
+from tilespad.reports.comparison.matching import Run
 from tilespad.reports.generation.content import generation_content
 from tilespad.reports.run.content import run_content
 from tilespad.reports.sweep import answer as sweep_answer
 from tilespad.reports.sweep import measures as sweep_measures
 from tilespad.reports.sweep import wording as sweep_wording
-from tilespad.reports.sweep.tables import points_table
+from tilespad.reports.sweep.content import sweep_content
 
-Images = dict[str, bytes]  # SVG files by their figures' names
 _TEMPLATES = Path(__file__).parent / "templates"
 _EXPLORER = ("charts", "lanes", "view", "timeline", "contents", "roofline", "explorer")
 # Each page's own, after those that all have. "charts" brings the plotting library.
-_SCRIPTS = {"run.html": _EXPLORER, "generation.html": (*_EXPLORER, "curves")}
+_SCRIPTS = {
+    "run.html": _EXPLORER,
+    "generation.html": (*_EXPLORER, "curves"),
+    "sweep.html": ("charts", "sweep"),
+}
 
 
-def page_of(document: Document, images: Images) -> str:
-    """The page of a run or a sweep."""
+def page_of(document: Document, figures: Sequence[str] = ()) -> str:
+    """The page of a run or a sweep. It names the `figures` that lie beside it."""
     if is_sweep(document):
-        return _filled("sweep.html", images, sweep=document, points=points_table(document))
-    return _filled("run.html", images, **run_content(document))
+        return _page("sweep.html", figures, sweep_content(document))
+    return _page("run.html", figures, run_content(document))
 
 
-def comparison_page(runs: Sequence[Run], images: Images) -> str:
+def comparison_page(runs: Sequence[Run], figures: Sequence[str] = ()) -> str:
     """The page of several runs."""
-    shown = min(range(1, len(runs)), key=lambda index: runs[index].result["time_seconds"])
-    cycles = (runs[index].result["cycles"]["total"] for index in (0, shown))
-    return _filled(
-        "comparison.html",
-        images,
-        runs=runs,
-        rival=runs[shown],
-        speedup=speedup(runs, shown, *cycles),
-        notes=comparison_notes(runs),
-        tables=comparison_tables(runs),
-    )
+    return _page("comparison.html", figures, comparison_content(runs))
 
 
-def generation_page(document: Document, results: Mapping[str, Document], images: Images) -> str:
+def generation_page(
+    document: Document, results: Mapping[str, Document], figures: Sequence[str] = ()
+) -> str:
     """The page of a prompt and the tokens after it, given the result of each phase's step."""
-    return _filled("generation.html", images, **generation_content(document, results))
+    return _page("generation.html", figures, generation_content(document, results))
 
 
 def notebook_html(document: Document) -> str:
@@ -69,22 +64,17 @@ def notebook_html(document: Document) -> str:
     drawings = drawings_of(document)
     name = "types" if "types" in drawings else next(iter(drawings))
     with default_style():
-        image = rendered(settled(drawings[name]()), "svg")
-    return _filled("notebook.html", {name: image}, document=document, names=list(drawings))
+        image = base64.b64encode(rendered(settled(drawings[name]()), "svg")).decode()
+    template = _environment().get_template("notebook.html")
+    return template.render(image=image, document=document, names=list(drawings))
 
 
-def _filled(template: str, images: Images, **values: Any) -> str:
-    sources = {
-        name: "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
-        for name, svg in images.items()
-    }
+def _page(template: str, figures: Sequence[str], content: Mapping[str, Any]) -> str:
     scripts = _SCRIPTS.get(template, ())
-    values |= {
-        "script": _script(("common", "tables", *scripts)),
-        "library": packing.plotting_library() if "charts" in scripts else None,
-    }
+    script = _script(("common", "tables", *scripts))
+    library = packing.plotting_library() if "charts" in scripts else None
     page = _environment().get_template(template)
-    return page.render(images=sources, figures=list(images), **values)
+    return page.render(content, figures=figures, script=script, library=library)
 
 
 @cache

@@ -35,12 +35,11 @@ def chain(*ops, shape=(8, 512), **settings):
 
 
 def undrawn_page(*documents):
-    """Without the figures and the plotting library, which take most of the time."""
-    images = dict.fromkeys(("phases", "timeline", "stalls", "cycles", "pareto"), b"")
+    """Without the plotting library, which takes most of the time."""
     with patch("tilespad.reports.common.packing.plotting_library", return_value=None):
         if len(documents) == 1:
-            return page_of(documents[0], images)
-        return comparison_page(lettered([("run", document) for document in documents]), images)
+            return page_of(documents[0])
+        return comparison_page(lettered([("run", document) for document in documents]))
 
 
 class Page(HTMLParser):

@@ -10,6 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from tilespad.reports.common.style import (
     NEUTRAL_COLOUR,
+    PHASE_COLOURS,
     count_up_to,
     label,
     legend_below,
@@ -18,6 +19,7 @@ from tilespad.reports.common.style import (
     row_label,
     tidy,
 )
+from tilespad.reports.common.wording import PHASES, Document, spoken
 
 MOST_BARS = 20
 _LEAST_LABELLED_SHARE = 0.055
@@ -57,6 +59,17 @@ class Bars(NamedTuple):
 def plain_bar(name: str, length: float, end: str, note: str = "", op: int | None = None) -> Bar:
     """Of one part, for a chart without a legend."""
     return Bar(name, {"": length}, end, note, op)
+
+
+def by_phase(cycles: Document, scale: float = 1) -> dict[str, float]:
+    """The parts of a bar."""
+    return {spoken(phase): scale * cycles[phase] for phase in PHASES}
+
+
+def phase_bars(title: str, rows: Sequence[Bar], axis: str, caption: str = "") -> Bars:
+    """In the phases' colours."""
+    colours = {spoken(phase): colour for phase, colour in PHASE_COLOURS.items()}
+    return Bars(title, rows, axis, colours, "count", caption)
 
 
 def bars_figure(bars: Bars, subject: str = "") -> Figure:

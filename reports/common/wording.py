@@ -1,12 +1,12 @@
 """How numbers and users' text are written, in every kind of report."""
 
-import json
 import shlex
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilespad._support import structure
+from tilespad._support.flags import set_flags
 
 Document = dict[str, Any]  # a saved result, or a part of one
 
@@ -37,33 +37,33 @@ def spoken(key: str) -> str:
     return printable(key).replace("_", " ")
 
 
-def scaled(value: float, units: Sequence[str], step: int = 1000) -> str:
-    """Three significant digits, in the largest of `units` that keeps the number at 1 or more."""
+def scaled(value: float, units: Sequence[str], step: int = 1000, digits: int = 3) -> str:
+    """In the largest of `units` that keeps the number at 1 or more."""
     index = 0
-    while abs(value) >= step - 0.5 and index < len(units) - 1:
+    while abs(value) >= step - 0.5 / 10 ** (digits - 3) and index < len(units) - 1:
         value /= step
         index += 1
-    return f"{rounded_text(value)} {units[index]}"
+    return f"{rounded_text(value, digits)} {units[index]}"
 
 
-def size_text(size_bytes: float) -> str:
+def size_text(size_bytes: float, digits: int = 3) -> str:
     """Bytes in binary units."""
-    return scaled(size_bytes, ("B", "KiB", "MiB", "GiB", "TiB"), 1024)
+    return scaled(size_bytes, ("B", "KiB", "MiB", "GiB", "TiB"), 1024, digits)
 
 
-def time_text(seconds: float) -> str:
+def time_text(seconds: float, digits: int = 3) -> str:
     """A simulated duration."""
-    return scaled(seconds * 1e9, ("ns", "us", "ms", "s"))
+    return scaled(seconds * 1e9, ("ns", "us", "ms", "s"), digits=digits)
 
 
-def energy_text(picojoules: float) -> str:
+def energy_text(picojoules: float, digits: int = 3) -> str:
     """An energy."""
-    return scaled(picojoules, ("pJ", "nJ", "uJ", "mJ", "J"))
+    return scaled(picojoules, ("pJ", "nJ", "uJ", "mJ", "J"), digits=digits)
 
 
-def power_text(milliwatts: float) -> str:
+def power_text(milliwatts: float, digits: int = 3) -> str:
     """A power."""
-    return scaled(milliwatts * 1000, ("uW", "mW", "W", "kW"))
+    return scaled(milliwatts * 1000, ("uW", "mW", "W", "kW"), digits=digits)
 
 
 def power_mw(picojoules: float, seconds: float) -> float:
@@ -71,14 +71,14 @@ def power_mw(picojoules: float, seconds: float) -> float:
     return picojoules / seconds * 1e-9 if seconds else 0
 
 
-def area_text(mm2: float) -> str:
+def area_text(mm2: float, digits: int = 3) -> str:
     """An area."""
-    return f"{rounded_text(mm2)} mm2"
+    return f"{rounded_text(mm2, digits)} mm2"
 
 
-def rounded_text(value: float) -> str:
-    """Three significant digits, or all those before the point."""
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def rounded_text(value: float, digits: int = 3) -> str:
+    """So many significant digits, or all those before the point."""
+    return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:,.{digits}g}"
 
 
 def micro(quantity: str) -> str:
@@ -119,13 +119,18 @@ def shape_text(shape: Sequence[int]) -> str:
 
 def flags_text(settings: Document) -> str:
     """Settings as they are typed on the command line."""
+    return shlex.join(set_flags(settings))
 
-    def typed(path: str, value: Any) -> str:
-        if isinstance(value, list):  # a shell would take its quotes and brackets
-            return shlex.quote(f"{path}={json.dumps(value, separators=(',', ':'))}")
-        return f"{path}={value if isinstance(value, str) else json.dumps(value)}"
 
-    return " ".join(f"--set {typed(path, value)}" for path, value in settings.items())
+def told_apart(values: Sequence[float], text: Callable[[float, int], str]) -> list[str]:
+    """With the fewest digits, from three to seven, at which different values read differently."""
+    distinct = set(values)
+    for digits in range(3, 8):
+        if len(set((texts := {value: text(value, digits) for value in distinct}).values())) == len(
+            texts
+        ):
+            break
+    return [texts[value] for value in values]
 
 
 def title_of(result: Document) -> str:

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, product
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from tilespad.reports.common.bars import MOST_BARS, Bar, Bars, bars_figure
+from tilespad.reports.common.bars import MOST_BARS, Bar, Bars, bars_figure, by_phase, phase_bars
 from tilespad.reports.common.style import (
     SERIES_COLOURS,
     SERIES_MARKERS,
@@ -26,7 +26,6 @@ from tilespad.reports.comparison.matching import (
     op_speedup,
     speedup,
 )
-from tilespad.reports.run.phases import by_phase, phase_bars
 
 _ROW_NAME_WIDTH = 48
 
@@ -60,6 +59,25 @@ def comparable_ops(runs: Sequence[Run]) -> list[Match]:
     return [m for m in matched_ops(runs) if any(op_speedup(runs, run, m) for run in later)]
 
 
+def op_bars(runs: Sequence[Run]) -> Bars:
+    """For a page: the time of the first run's costliest ops, with a bar for each run."""
+    matches = sorted(comparable_ops(runs), key=lambda match: -match.cycles(0)["total"])
+    shown = matches[: max(1, MOST_BARS // len(runs))]
+    names = [f"{run.letter}: {run.name}" for run in runs]
+    rows = []
+    for match, (index, run) in product(shown, enumerate(runs)):
+        seconds = match.cycles(index)["total"] / run.result["hardware"]["clock_mhz"] / 1e6
+        ratio = op_speedup(runs, index, match) if index else None
+        end = micro(time_text(seconds)) + (f" ({speedup_text(ratio)})" if ratio else "")
+        end = end if match.ops[index] else "absent"
+        rows.append(
+            Bar("" if index else _row_name(match), {names[index]: seconds}, end, run.letter)
+        )
+    caption = f"The {len(shown)} costliest in A, of {len(matches):,}" * (len(shown) < len(matches))
+    colours = dict(zip(names, cycle(SERIES_COLOURS)))
+    return Bars("Time by op, with the speed-up over A", rows, "time (s)", colours, caption=caption)
+
+
 def speedups_figure(runs: Sequence[Run]) -> Figure:
     """On a log scale, so that twice as slow is as far from 1 as twice as fast."""
     matches = comparable_ops(runs)
@@ -86,7 +104,7 @@ def speedups_figure(runs: Sequence[Run]) -> Figure:
     axes.set_xscale("log")
     low, high = min(ratios) / 1.15, max(ratios) * 1.15
     axes.set_xlim(low, high)
-    name_rows(axes, list(map(_row_name, matches)))
+    name_rows(axes, [label(_row_name(match), 2 * _ROW_NAME_WIDTH) for match in matches])
     tidy(axes, "", "speed-up (A's time / this run's time, log scale)")
     decades = math.log10(high / low)
     steps = (
@@ -102,9 +120,9 @@ def speedups_figure(runs: Sequence[Run]) -> Figure:
 def _row_name(match: Match) -> str:
     """A long group goes by its first op, which cutting the name short would lose."""
     if len(match.name) <= _ROW_NAME_WIDTH or len(match.keys) == 1:
-        return label(match.name, _ROW_NAME_WIDTH)
+        return shortened(match.name, _ROW_NAME_WIDTH)
     first = match._replace(keys=match.keys[:1])
-    return f"{label(first.name)} + {len(match.keys) - 1} more"
+    return f"{shortened(first.name, 36)} + {len(match.keys) - 1} more"
 
 
 def _name(run: Run) -> str:

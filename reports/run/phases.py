@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from tilespad.reports.common.bars import MOST_BARS, Bar, Bars
-from tilespad.reports.common.style import PHASE_COLOURS
-from tilespad.reports.common.wording import PHASES, Document, counted, share_text, spoken
+from tilespad.reports.common.bars import MOST_BARS, Bar, Bars, by_phase, phase_bars
+from tilespad.reports.common.wording import Document, counted, share_text
 from tilespad.reports.run.intervals import can_overlap, is_hidden, running_cycles
 from tilespad.reports.run.summary import Total, by_operator, totals_by
 
@@ -39,17 +38,6 @@ def part_bars(result: Document) -> Bars:
     """Ops whose names differ only in a layer's or an expert's number, together."""
     totals = totals_by(result["ops"], lambda op: f"{_NUMBER.sub('*', op['own_name'])}: {op['op']}")
     return _total_bars("Cycles by part of the model", totals, result)
-
-
-def by_phase(cycles: Document, scale: float = 1) -> dict[str, float]:
-    """The parts of a bar."""
-    return {spoken(phase): scale * cycles[phase] for phase in PHASES}
-
-
-def phase_bars(title: str, rows: Sequence[Bar], axis: str, caption: str = "") -> Bars:
-    """In the phases' colours."""
-    colours = {spoken(phase): colour for phase, colour in PHASE_COLOURS.items()}
-    return Bars(title, rows, axis, colours, "count", caption)
 
 
 def _total_bars(title: str, totals: Sequence[Total], result: Document) -> Bars:

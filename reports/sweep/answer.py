@@ -28,7 +28,7 @@ def reached_text(sweep: Document) -> str:
     if pace_of(sweep) == "time_seconds" or metrics == ("time_seconds",):
         parts.insert(0, MEASURES["time_seconds"].text_at(best))
     parts.append(MEASURES["energy_pj"].text_at(best))
-    parts += [objective_text(sweep, best)] * (len(metrics) > 1)
+    parts += [objective_text(sweep, OBJECTIVES[sweep["objective"]].of(best))] * (len(metrics) > 1)
     return ", ".join([*parts, sizing_text(best)] if is_sizing(sweep) else parts)
 
 

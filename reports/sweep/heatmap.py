@@ -1,5 +1,7 @@
 """The objective over two varied keys."""
 
+from functools import partial
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm
@@ -9,7 +11,7 @@ from matplotlib.ticker import NullLocator
 
 from tilespad._support.sweeps import OBJECTIVES
 from tilespad.reports.common.style import WIDTH_INCHES, new_figure
-from tilespad.reports.common.wording import Document, micro
+from tilespad.reports.common.wording import Document, micro, told_apart
 from tilespad.reports.sweep.layout import (
     BEST_MARK,
     INFEASIBLE_MARK,
@@ -62,12 +64,21 @@ def heatmap_figure(sweep: Document) -> Figure:
     bar.ax.yaxis.set_minor_locator(NullLocator())
 
     is_labelled = len(xs) <= _MOST_LABELLED[0] and len(ys) <= _MOST_LABELLED[1]
-    for (x, y), point in shown.items():
+    texts = told_apart([values[y, x] for x, y in shown], partial(objective_text, sweep))
+    for ((x, y), point), text in zip(shown.items(), texts, strict=True):
         if is_labelled:
-            text = micro(objective_text(sweep, point)).removesuffix(" J s")
+            text = micro(text).removesuffix(" J s")
             ink = "white" if scale(ratios[y, x]) > 0.5 else "black"
             text = text if point["within_limits"] else f"({text})"
-            axes.text(x, y, text, ha="center", va="center", fontsize=8, color=ink)
+            axes.text(
+                x,
+                y,
+                text,
+                ha="center",
+                va="center",
+                fontsize=min(8, 740 / len(xs) / max(map(len, texts))),
+                color=ink,
+            )
         if point == sweep["best"]:
             frame = Rectangle((x - 0.5, y - 0.5), 1, 1, fill=False, color=BEST_MARK["color"], lw=2)
             axes.add_patch(frame).set_clip_on(False)

@@ -1,6 +1,6 @@
 """What a sweep's tables and figures can show of a point, and which of that a sweep calls for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from tilespad._support.sweeps import METRICS, OBJECTIVES, clocks_differ, has_metric
@@ -12,19 +12,33 @@ from tilespad.reports.common.wording import (
     rounded_text,
     size_text,
     time_text,
+    told_apart,
 )
 
 
 class Measure(NamedTuple):
-    """`text` writes a value with its unit, in ASCII."""
+    """`text` writes a value to so many digits, with its unit, in ASCII."""
 
     title: str
     of: Callable[[Document], float]
-    text: Callable[[float], str]
+    text: Callable[..., str]
+    is_more_better: bool = False
 
     def text_at(self, point: Document) -> str:
         """A feasible point's value."""
         return self.text(self.of(point))
+
+    def texts(self, points: Iterable[Document]) -> list[str]:
+        """Several points' values, with the digits that tell them apart."""
+        return told_apart([self.of(point) for point in points], self.text)
+
+
+def _in_full(count: float, digits: int = 0) -> str:
+    return f"{count:,.0f}"
+
+
+def _rate_text(rate: float, digits: int = 3) -> str:
+    return rounded_text(rate, digits) if rate else "-"
 
 
 def _runs_per_second(point: Document) -> float:
@@ -32,11 +46,11 @@ def _runs_per_second(point: Document) -> float:
 
 
 MEASURES = {
-    "cycles": Measure("cycles", METRICS["cycles"], "{:,.0f}".format),
+    "cycles": Measure("cycles", METRICS["cycles"], _in_full),
     "time_seconds": Measure("time", METRICS["time_seconds"], time_text),
-    "runs_per_second": Measure("runs/s", _runs_per_second, lambda n: rounded_text(n) if n else "-"),
+    "runs_per_second": Measure("runs/s", _runs_per_second, _rate_text, True),
     "tokens_per_second": Measure(
-        "tokens/s", lambda point: point["tokens_per_second"], rounded_text
+        "tokens/s", lambda point: point["tokens_per_second"], _rate_text, True
     ),
     "energy_pj": Measure("energy", METRICS["energy_pj"], energy_text),
     "power_mw": Measure("power", METRICS["power_mw"], power_text),
@@ -45,7 +59,7 @@ MEASURES = {
     "scratchpad_peak_bytes": Measure(
         "scratchpad used", METRICS["scratchpad_peak_bytes"], size_text
     ),
-    "max_ulp": Measure("largest error of any op (ULP)", METRICS["max_ulp"], "{:,.0f}".format),
+    "max_ulp": Measure("largest error of any op (ULP)", METRICS["max_ulp"], _in_full),
 }
 _SIZING = ("runs_per_second", "power_mw", "area_mm2")
 

@@ -15,10 +15,10 @@ from tilespad.reports.sweep.answer import reached_text, shortfall_text, verdict_
 from tilespad.reports.sweep.measures import MEASURES, tabled
 from tilespad.reports.sweep.wording import (
     bottleneck_text,
-    point_flags,
+    command_note,
+    point_command,
     ranked,
     settings_text,
-    short_keys,
     standing_text,
     value_labels,
 )
@@ -67,18 +67,19 @@ def print_sweep(console: Console, sweep: Document) -> None:
 def _print_points(console: Console, sweep: Document, points: list[Document]) -> None:
     measures = [MEASURES[name] for name in tabled(sweep, in_full=False)]
     has_error = any("accuracy" in point for point in points)
-    headers = [*short_keys(sweep).values(), *(measure.title for measure in measures)]
+    headers = [*sweep["vary"], *(measure.title for measure in measures)]
     headers += [*["max ULP"] * has_error, "bottleneck", ""]
     columns = [
         value_labels(key, [chosen(key, point["settings"]) for point in points], _CELL_WIDTH)
         for key in sweep["vary"]
     ]
+    texts = zip(*(m.texts(p for p in points if "cycles" in p) for m in measures), strict=True)
     rows = []
     for point, *row in zip(points, *columns, strict=True):
         if "infeasible" in point:
             rows.append([*row, "infeasible"])
             continue
-        row += [measure.text_at(point) for measure in measures]
+        row += next(texts)
         row += [_error_text(point)] if has_error else []
         rows.append([*row, bottleneck_text(point), standing_text(sweep, point, "over limit")])
     print_table(console, headers, rows, left=(len(headers) - 2, len(headers) - 1))
@@ -93,8 +94,10 @@ def _error_text(point: Document) -> str:
 
 def _print_best(console: Console, sweep: Document) -> None:
     if best := sweep["best"]:
+        if note := command_note(sweep):
+            say(console, f"Note: {note}")
         say(console, f"{verdict_text(sweep)}: {reached_text(sweep)}, at", "bold")
-        say(console, "  " + point_flags(best))
+        say(console, "  " + point_command(sweep, best))
         return
     say(console, f"{verdict_text(sweep)}.", "bold")
     if shortfall := shortfall_text(sweep):

@@ -1,30 +1,27 @@
 """How a sweep's settings and goal are written, in its tables and its figures."""
 
-import json
-import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from tilespad._support.flags import round_size, set_flags, toml_key, toml_text, typed_value
 from tilespad._support.grids import chosen, paths_of
 from tilespad._support.sweeps import OBJECTIVES, rank
 from tilespad.reports.common.wording import Document, printable, scaled, shortened
 from tilespad.reports.sweep.measures import MEASURES
 from tilespad.reports.sweep.records import is_shape, scalar
 
-_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+_UNRECORDED = (
+    "This file does not say how its sweep was started. Put its workload in place of WORKLOAD, and "
+    "add the flags that it had, such as --hardware and --set."
+)
 
 
 def value_text(key: str, value: Any) -> str:
     """Exact, and as --set would take it."""
-    if type(value) is int and "bytes" in key.rpartition(".")[2].lower():
-        for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-            if value and value % size == 0:
-                return f"{value // size} {unit}"
-    if not is_shape(value) and isinstance(value, list | dict):
-        return printable(_toml(value))
-    value = scalar(value)
-    return printable(value if isinstance(value, str) else json.dumps(value))
+    return round_size(key, value) or printable(
+        scalar(value) if is_shape(value) else typed_value(value)
+    )
 
 
 def value_labels(key: str, values: list[Any], most: int) -> list[str]:
@@ -68,14 +65,13 @@ def objective_name(sweep: Document) -> str:
     return str(sweep["objective"]).replace("-", " x ")
 
 
-def objective_text(sweep: Document, point: Document) -> str:
-    """A point's objective, to three digits."""
-    objective = OBJECTIVES[sweep["objective"]]
+def objective_text(sweep: Document, value: float, digits: int = 3) -> str:
+    """A value of the objective."""
     if sweep["objective"] == "energy-delay":
-        return f"{objective.of(point) * 1e-12:.3g} J s"
+        return f"{value * 1e-12:.{digits}g} J s"
     if sweep["objective"] == "cycles":
-        return scaled(objective.of(point), ("", "k", "M", "G", "T")).strip()
-    return MEASURES[objective.metrics[0]].text_at(point)
+        return scaled(value, ("", "k", "M", "G", "T"), digits=digits).strip()
+    return MEASURES[OBJECTIVES[sweep["objective"]].metrics[0]].text(value, digits)
 
 
 def bottleneck_text(point: Document) -> str:
@@ -102,34 +98,23 @@ def ranked(sweep: Document, points: list[Document]) -> list[Document]:
     )
 
 
-def point_flags(point: Document) -> str:
-    """The flags that run a point again, quoted for a shell."""
+def point_command(sweep: Document, point: Document) -> str:
+    """What runs a point again, quoted for a shell."""
     settings = dict(point["settings"])
     if (aim := point.get("planned_for", "cycles")) != "cycles":
         settings.setdefault("schedule.objective", aim)
-    return " ".join(_flag(*item) for item in settings.items())
+    start = sweep.get("command", ["tilespad", "run", "WORKLOAD"])
+    return printable(shlex.join([*start, *set_flags(settings)]))
 
 
-def _flag(key: str, value: Any) -> str:
-    text = _toml(value) if isinstance(value, list | dict) else value_text(key, value)
-    return "--set " + shlex.quote(f"{key}={text.replace(' ', '') if type(value) is int else text}")
+def command_note(sweep: Document) -> str:
+    """What its commands lack; empty if they are complete."""
+    return str(sweep.get("command_note", "")) if "command" in sweep else _UNRECORDED
 
 
 def _assignments(table: Document, prefix: str = "") -> Iterator[str]:
     for key, value in table.items():
         if isinstance(value, dict) and value:
-            yield from _assignments(value, f"{prefix}{_toml_key(key)}.")
+            yield from _assignments(value, f"{prefix}{toml_key(key)}.")
         else:
-            yield f"{prefix}{_toml_key(key)}={_toml(value)}"
-
-
-def _toml_key(key: str) -> str:
-    return key if _BARE_KEY.fullmatch(key) else _toml(key)
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join(f"{_toml_key(k)}={_toml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(_toml, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)
+            yield f"{prefix}{toml_key(key)}={toml_text(value)}"

@@ -73,27 +73,27 @@ function texts(entries, more) {
   return { x, y, text: text.map(plain), mode: "text", hoverinfo: "skip", ...more };
 }
 
-/** Annotations for points {x, y, text}, clear of each other; the first get the nearest places, and
- * one on top of an earlier one gets none. The plot is `size` pixels large and spans `ranges`. On a log
- * axis, all of these are logarithms. */
-function pointNames(points, ranges, size) {
-  const taken = [];
-  const pixelOf = (value, n) => ((value - ranges[n][0]) / (ranges[n][1] - ranges[n][0])) * size[n];
-  const marks = points.map(({ x, y }) => [pixelOf(x, 0) - 5, pixelOf(x, 0) + 5, pixelOf(y, 1) - 5, pixelOf(y, 1) + 5]);
-  const isClear = (box) => [...taken, ...marks].every((b) => box[0] > b[1] || box[1] < b[0] || box[2] > b[3] || box[3] < b[2]);
+/** Annotations for points {x, y, text}, clear of each other and if possible of the `others`. The first
+ * get the nearest places, and one on top of an earlier one gets none. The plot is `size` pixels large
+ * and spans `ranges`. On a log axis, all of these are logarithms. */
+function pointNames(points, others, ranges, size) {
+  const pixelsOf = ({ x, y }) => [x, y].map((value, n) => ((value - ranges[n][0]) / (ranges[n][1] - ranges[n][0])) * size[n]);
+  const boxAround = ([x, y]) => [x - 5, x + 5, y - 5, y + 5];
+  const isClearOf = (some) => (box) => some.every((b) => box[0] > b[1] || box[1] < b[0] || box[2] > b[3] || box[3] < b[2]);
+  const spots = points.map(pixelsOf);
+  const [taken, marks] = [spots.map(boxAround), others.map(pixelsOf).map(boxAround)];
+  const rises = [18, 36, 54, 72, 90, 108].flatMap((far) => [-far, far]);
+  const line = { arrowhead: 0, arrowwidth: 1, arrowcolor: colour("var(--soft)"), standoff: 5 };
   return points.flatMap(({ x, y, text }, n) => {
-    if (marks.slice(0, n).some((other) => Math.hypot(other[0] - marks[n][0], other[2] - marks[n][2]) < 4)) return [];
-    const [left, up, wide] = [pixelOf(x, 0), pixelOf(y, 1), text.length * CHARACTER_PX];
-    for (let far = 18; far < size[1] / 2; far += 18) {
-      for (const [start, rise] of [left + 10, left - 10 - wide, size[0] - wide].flatMap((at) => [[at, -far], [at, far]])) {
-        const box = [start, start + wide, up + rise - 8, up + rise + 8];
-        if (box[0] < 0 || box[1] > size[0] || box[2] < 0 || box[3] > size[1] || !isClear(box)) continue;
-        taken.push(box);
-        const line = { arrowhead: 0, arrowwidth: 1, arrowcolor: colour("var(--soft)"), standoff: 5 };
-        return [{ x, y, text: plain(text), ax: start + wide / 2 - left, ay: -rise, bgcolor: colour("var(--veil)"), ...line }];
-      }
-    }
-    return [];
+    const [[left, up], wide] = [spots[n], text.length * CHARACTER_PX];
+    if (spots.slice(0, n).some((other) => Math.hypot(other[0] - left, other[1] - up) < 4)) return [];
+    const starts = [left + 10, left - 10 - wide].map((start) => Math.max(0, Math.min(size[0] - wide, start)));
+    const places = rises.flatMap((rise) => starts.map((start) => [start, start + wide, up + rise - 8, up + rise + 8]));
+    const free = places.filter((box) => box[2] >= 0 && box[3] <= size[1]).filter(isClearOf(taken));
+    const box = free.find(isClearOf(marks)) ?? free[0];
+    if (!box) return [];
+    taken.push(box);
+    return [{ x, y, text: plain(text), ax: box[0] + wide / 2 - left, ay: up - box[2] - 8, bgcolor: colour("var(--veil)"), ...line }];
   });
 }
 

@@ -30,7 +30,8 @@ function roofline(node, run, panelOf, choose, isSmall) {
     const chosen = panel.points.filter(({ op }) => op === run.ops[run.chosen]?.leader);
     const named = [...chosen, ...spots(panel).filter(({ op }) => !isSmall && op !== chosen[0]?.op)].slice(0, MOST_TRIED);
     const nameOf = ({ op, others }) => shortened(run.ops[op].ownName, 24) + (others ? ` and ${others} alike` : "");
-    const names = pointNames(named.map((point) => ({ x: Math.log10(point.x), y: Math.log10(point.y), text: nameOf(point) })), ranges, [width - margin.l - margin.r, height - margin.t - margin.b]).slice(0, MOST_NAMED);
+    const placed = (point) => ({ x: Math.log10(point.x), y: Math.log10(point.y), text: nameOf(point) });
+    const names = pointNames(named.map(placed), spots(panel).map(placed), ranges, [width - margin.l - margin.r, height - margin.t - margin.b]).slice(0, MOST_NAMED);
     const formats = panel.roofs.map(([peak, text]) => ({ x: ranges[0][1], y: Math.log10(peak), text: plain(text), xanchor: "right", yanchor: "bottom", showarrow: false }));
     const scale = (n, title) => axis({ type: "log", range: [...ranges[n]], title: axisTitle(title), dtick: ranges[n][1] - ranges[n][0] > 2 ? 1 : "D2", tickformat: ranges[n][0] < 0 ? ",~g" : "~s", tickangle: 0 });
     const ring = { size: 13, line: { color: colour("var(--ink)"), width: 2.5 } };

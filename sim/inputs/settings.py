@@ -1,7 +1,5 @@
 """Dotted paths into a scenario, such as `schedule.tile` or `ops.y.alpha`."""
 
-import re
-import tomllib
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +7,6 @@ from tilespad._support.errors import TilespadError, located, unknown
 from tilespad._support.schema import lowered, plain
 from tilespad.sim.inputs.op_names import OpNames, schedule_starts
 
-SHAPE = re.compile(r"\d{1,20}(\s*x\s*\d{1,20})+", re.IGNORECASE)
 _ROOTS = ("hardware", "schedule", "tensors", "ops", "outputs")
 _TABLES_BY_TENSOR = (["interface", "tensors"], ["mapping", "buffers"], ["planned_with", "buffers"])
 
@@ -41,18 +38,6 @@ def popped_top_layer(settings: dict[str, Any]) -> dict[str, Any]:
     document: dict[str, Any] = {"hardware": {}}
     apply_settings(document, layer)
     return dict(document["hardware"])
-
-
-def parsed_value(text: str) -> Any:
-    """A TOML value, a shape such as 8x128, or else the text itself."""
-    if SHAPE.fullmatch(text):
-        return [int(size) for size in text.lower().split("x")]
-    if text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    try:
-        return tomllib.loads(f"value = {text}")["value"]
-    except (ValueError, RecursionError):
-        return text
 
 
 def op_name(entry: Any) -> Any:

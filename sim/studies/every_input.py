@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilespad._support.errors import TilespadError, located, quoted
+from tilespad._support.flags import parsed_value
 from tilespad.accel.isa.dtypes import FLOATS, NUMPY, Array, converted, dtype_named
 from tilespad.ops.language.patterns import Tensor
 from tilespad.ops.library.catalog import operator_named
 from tilespad.ops.library.custom import is_its_own_reference
 from tilespad.sim.graph.reference import exact_results, exact_values
-from tilespad.sim.inputs.settings import parsed_value
 from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.run.accuracy import ulp_distance
 from tilespad.sim.run.runner import Options, run_workload

@@ -52,7 +52,7 @@ def opened(browser, tmp_path):
 
     def open_page(source, width=1300, **options):
         if isinstance(source, dict):
-            file.write_text(page_of(source, {}), encoding="utf-8")
+            file.write_text(page_of(source), encoding="utf-8")
         else:
             shutil.copy(source / "index.html", file)
         page = browser.new_page(viewport={"width": width, "height": 900}, offline=True, **options)

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from helpers import ROOT
 from pages import NAMES
 
 import tilespad
@@ -71,8 +72,43 @@ def test_names_stay_text_in_every_chart(opened, reports, tmp_path):
     assert page.locator(".chart a, main img").count() == 0
 
 
-def test_infeasible_points_sort_last_either_way(opened, reports):
+def test_the_best_point_sorts_first_and_infeasible_ones_last(opened, reports):
     page = opened(reports / "sweep")
-    for tiles in (["64", "1024", "9"], ["1024", "64", "9"]):
-        page.locator("#points").get_by_role("button", name="total cycles").click()
-        assert page.locator("#points tbody th").all_inner_texts() == tiles
+    for heading, tiles in (
+        ("total cycles", "1024 64 9"),
+        ("total cycles", "64 1024 9"),
+        ("runs/s", "1024 64 9"),
+    ):
+        page.locator("#points").get_by_role("button", name=heading).click()
+        assert page.locator("#points tbody th").all_inner_texts() == tiles.split()
+
+
+def test_a_sweep_is_filtered_and_its_front_follows_the_axes(opened):
+    vary = {"hardware.vector.lanes": [8, 32], "hardware.clock_mhz": [500, 1000]}
+    sweep = tilespad.sweep("fp16-lanes", vary=vary, jobs=1).to_dict()
+    page = opened(sweep)
+    names, rows = (
+        page.locator("#scatter .annotation-text"),
+        page.locator("#points tbody th:visible"),
+    )
+    assert set(names.all_text_contents()) == {"8 \u00b7 1000", "32 \u00b7 1000"}
+    page.get_by_label("1000", exact=True).uncheck()
+    front = ["8 \u00b7 500", "32 \u00b7 500"]
+    assert rows.all_inner_texts() == names.all_text_contents() == front
+    page.get_by_label("across").select_option("cycles")
+    assert (page.text_content("#scatter .xtitle"), names.all_text_contents()) == (
+        "cycles",
+        front[1:],
+    )
+    rows.first.click()
+    assert page.inner_text("#point code").endswith("lanes=8 --set hardware.clock_mhz=500")
+    page.get_by_role("spinbutton", name="cycles").fill(str(sweep["points"][2]["cycles"]["total"]))
+    assert rows.all_inner_texts() == front[1:]
+
+
+def test_a_sweep_of_format_1_draws(opened):
+    sweep = json.loads((ROOT / "tests/fixtures/format-1/sweep.json").read_text())
+    page = opened(sweep)
+    feasible = sum("cycles" in point for point in sweep["points"])
+    assert page.locator("#scatter .point").count() == feasible + 1  # and the best one's star
+    assert "does not say how its sweep was started" in page.inner_text(".notes")

@@ -19,6 +19,7 @@ from tilespad._support.version import FORMAT, VERSION
 from tilespad.sim.inputs.onnx_import import Converted
 from tilespad.sim.inputs.workload import Request, Workload, sweep_table
 from tilespad.sim.studies.sweep.cluster import cluster_rows
+from tilespad.sim.studies.sweep.command import recorded
 from tilespad.sim.studies.sweep.dependencies import Dependencies
 from tilespad.sim.studies.sweep.effects import without_effect
 from tilespad.sim.studies.sweep.goal import Goal, checked_goal
@@ -108,7 +109,8 @@ def run_sweep(request: Request, question: Question, execution: Execution) -> dic
     varied = by_path(grid)
     if workload.schedule.plan == "graph" or any(lowered(key) in _PLANNING_KEYS for key in varied):
         job = replace(job, request=replace(request, objective=goal.planned_for))
-    rows = _rows(job, grid, execution)
+    dependencies = Dependencies(job, grid, execution.plugins)
+    rows = _rows(job, grid, execution, dependencies)
     check_not_broken(job, rows)
     points = [{"settings": s, **row} for s, row in zip(points_of(grid), rows, strict=True)]
     noted = [point.pop("notes") for point in points if "notes" in point]
@@ -120,6 +122,7 @@ def run_sweep(request: Request, question: Question, execution: Execution) -> dic
         "hardware_name": workload.hardware_name if is_one_base else "several machines",
         "notes": _notes(noted) if noted else list(workload.notes),
         "warnings": _warnings(grid, points),
+        **recorded(job, varied, execution.plugins, has_own_operators=bool(dependencies.operators)),
         "vary": grid,
         "objective": goal.objective_among(points),
         "limits": goal.limits,
@@ -154,8 +157,7 @@ def _warnings(grid: Grid, points: list[Point]) -> list[str]:
     ]
 
 
-def _rows(job: Job, grid: Grid, execution: Execution) -> list[Row]:
-    dependencies = Dependencies(job, grid, execution.plugins)
+def _rows(job: Job, grid: Grid, execution: Execution, dependencies: Dependencies) -> list[Row]:
     points = list(points_of(grid))
     rows: dict[int, Row] = {}
     report = execution.progress or (lambda done, total: None)

@@ -1,6 +1,6 @@
 """One point of a sweep: a run with its settings, cut down to a row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -37,11 +37,15 @@ class Job:
     values: bool
     accuracy: bool
 
+    def settings_beside(self, varied: Iterable[str]) -> Settings:
+        """The request's, but for the paths that vary."""
+        spellings = set(map(spelling, varied))
+        return {k: v for k, v in self.request.settings.items() if spelling(k) not in spellings}
+
     def opened(self, settings: Settings) -> Workload:
         """The workload at a point, whose settings win over the request's."""
-        varied = set(map(spelling, settings))
-        kept = {k: v for k, v in self.request.settings.items() if spelling(k) not in varied}
-        return open_workload(replace(self.request, settings=kept | settings))
+        settings = self.settings_beside(settings) | settings
+        return open_workload(replace(self.request, settings=settings))
 
     def row(self, settings: Settings, tick: Callable[[], None] = lambda: None) -> Row:
         """What cannot be planned is infeasible; what fails later, such as bad data, is an error."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, quoted
+from tilespad._support.flags import SHAPE, parsed_value
 from tilespad._support.schema import lowered, plain, size_bytes
-from tilespad.sim.inputs.settings import SHAPE, parsed_value
 
 _NUMBER = r"[-+]?(?:\d[\d_]{0,25}\.?\d{0,20}|\.\d{1,20})(?:e[-+]?\d{1,2})?"
 _QUANTITY = re.compile(rf"\s*({_NUMBER})\s*([kmg]i?b?|b)?\s*", re.IGNORECASE)

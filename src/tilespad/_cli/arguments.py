@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 from tilespad._support.errors import TilespadError, quoted
-from tilespad.sim.inputs.settings import parsed_value
+from tilespad._support.flags import parsed_value
 from tilespad.sim.inputs.workload import Request
 
 

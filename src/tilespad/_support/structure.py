@@ -404,6 +404,9 @@ class NoEffectEntry(TypedDict):
 class SavedSweep(Heading):
     """docs/sweeps.md describes the keys."""
 
+    settings: NotRequired[dict[str, Any]]
+    command: NotRequired[list[str]]
+    command_note: NotRequired[str]
     vary: dict[str, list[Any]]
     objective: Annotated[
         str, _rule(OBJECTIVES.__contains__), _called(f"one of {', '.join(OBJECTIVES)}")

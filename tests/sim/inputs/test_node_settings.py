@@ -10,8 +10,9 @@ from helpers import scenario, timing
 from onnx_models import model, node, onnx
 
 import tilespad
-from tilespad.reports.sweep.wording import point_flags, value_labels
-from tilespad.sim.inputs.settings import apply_settings, parsed_value, spelling
+from tilespad._support.flags import parsed_value
+from tilespad.reports.sweep.wording import point_command, value_labels
+from tilespad.sim.inputs.settings import apply_settings, spelling
 from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.studies.sweep.values import values_of
 
@@ -151,7 +152,9 @@ def test_lists_and_tables_go_from_flags_to_labels_and_back():
     assert value_labels(key, values, 40) == texts
     for value in values:
         assert (
-            parsed_value(shlex.split(point_flags({"settings": {key: value}}))[1].partition("=")[2])
+            parsed_value(
+                shlex.split(point_command({}, {"settings": {key: value}}))[-1].partition("=")[2]
+            )
             == value
         )
 

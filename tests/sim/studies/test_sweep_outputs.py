@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shlex
 from pathlib import Path
 
 import pytest
@@ -30,16 +29,14 @@ def marks(axes, name):
     ]
 
 
-def test_the_command_writes_what_python_gives_and_prints_flags_that_repeat_the_best(cli):
+def test_the_command_writes_what_python_gives(cli):
     vary = {"tensors.x.shape": "8x128,[4,64]", "hardware.scratchpad.bytes": "1KiB:2KiB:x2"}
     flags = [part for item in vary.items() for part in ("--vary", "=".join(item))]
-    code, out, _ = cli("sweep", "fp16-lanes", *flags, "--json", "s.json", "--csv", "s.csv")
+    code, _, _ = cli("sweep", "fp16-lanes", *flags, "--json", "s.json", "--csv", "s.csv")
     expected = tilespad.sweep("fp16-lanes", vary=vary)
     assert (code, tilespad.load("s.json").to_dict()) == (0, expected.to_dict())
     expected.save("again.csv")
     assert Path("again.csv").read_bytes() == Path("s.csv").read_bytes()
-    _, out, _ = cli("run", "fp16-lanes", *shlex.split(out.splitlines()[-1]), "--json", "-")
-    assert json.loads(out)["cycles"] == expected.to_dict()["best"]["cycles"]
 
 
 def test_bad_flags_exit_with_2_and_write_nothing(cli):

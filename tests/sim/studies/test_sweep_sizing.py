@@ -147,7 +147,7 @@ def test_keys_varied_together(tmp_path):
     assert [record["within_limits"] for record in sweep.records] == [True, True, False, False]
     sweep.save(tmp_path / "s.json")
     assert "sizing" in tilespad.load(tmp_path / "s.json").figures()
-    assert Page(undrawn_page(document)).values("points", "matrix.rows+matrix.cols") == [
+    assert Page(undrawn_page(document)).values("points", "hardware.matrix.cols") == [
         8,
         8,
         32,
@@ -222,7 +222,7 @@ def test_power_is_planned_for_energy_and_the_printed_flags_say_so(cli):
     asked = ["--vary", "hardware.cores=1,2", "--objective", "power", "--jobs", "1"]
     repeating = shlex.split(cli("sweep", *flags, *asked, "--json", "s.json")[1].splitlines()[-1])
     assert repeating[-1] == "schedule.objective=energy"
-    run = json.loads(cli("run", *flags, *repeating, "--timing-only", "--json", "-")[1])
+    run = json.loads(cli(*repeating[1:], "--json", "-")[1])
     assert run["power_mw"] == tilespad.load("s.json").to_dict()["best"]["power_mw"]
 
 
