@@ -32,7 +32,7 @@ class Track:
         self.end = self.busy_cycles = 0
         self._beginnings: list[int] | None = [] if is_detailed(lane) else None
         self._most = _MOST_DETAILED_ENTRIES if is_detailed(lane) else _MOST_OTHER_ENTRIES
-        self._limit = 2 * self._most
+        self._limit = 2 * min(self._most, _MOST_ENTRIES_PER_STAGE)
 
     def begin(self) -> None:
         """What follows is another stage's."""
@@ -128,7 +128,7 @@ class Track:
 
     def _make_room(self) -> None:
         self.entries = self.thinned(self._most)
-        self._limit = 2 * max(self._most, len(self.entries))
+        self._limit = max(self._limit, 2 * len(self.entries))
 
     def _cut(self, quantum: int) -> Iterator[Entry]:
         before = list(itertools.accumulate((entry[2] for entry in self.entries), initial=0))
