@@ -69,8 +69,11 @@ def bottleneck_reason(
     underfilled = 0
     for op in ops:
         if "bottleneck" in op:
-            owned[kind_of(op["bottleneck"])] += op["cycles"]["total"]
-            if op["cause"]["what"] == UNDERFILLED:
+            what = op["cause"]["what"] if "cause" in op else ""
+            # An op counts its fetch as memory, though a DMA makes it.
+            is_fetch = what.startswith("waits for") and kind_of(unit) == "dma"
+            owned["dma" if is_fetch else kind_of(op["bottleneck"])] += op["cycles"]["total"]
+            if what == UNDERFILLED:
                 underfilled += op["unit_cycles"][op["bottleneck"]]
     is_underfilled = 2 * underfilled > tally.working[unit]
     return _about_run(unit, tally, meters, is_underfilled) + _about_ops(kind_of(unit), owned)

@@ -40,6 +40,7 @@ class Options:
     accuracy: bool = True
     trace: bool = False
     progress: Progress | None = None
+    causes: bool = True  # off where only the totals are read
 
 
 class Outcome(NamedTuple):
@@ -96,7 +97,7 @@ def _run(workload: Workload, options: Options) -> Outcome:
     """Identical segments are simulated once."""
     planning = planned(workload, options)
     options = replace(options, values=False) if workload.is_timed_alone else options
-    statistics = Statistics(workload, planning.groups)
+    statistics = Statistics(workload, planning.groups, causes=options.causes)
     values = Values(workload.graph, planning.groups)
     measured: dict[Hashable, Measurement] = {}
     replays = Replays()

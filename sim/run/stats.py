@@ -52,7 +52,7 @@ _MW_PER_PJ_PER_SECOND = 1e-9
 class Statistics:
     """The run so far."""
 
-    def __init__(self, workload: Workload, groups: Sequence[Group]) -> None:
+    def __init__(self, workload: Workload, groups: Sequence[Group], *, causes: bool) -> None:
         self._workload = workload
         self._reported = reporter(workload.graph, groups)
         hardware = workload.hardware
@@ -70,7 +70,7 @@ class Statistics:
         self._shown = [(node, workload.graph.nodes[n]) for node, n in workload.graph.listed()]
         self._positions = {working: n for n, (_, working) in enumerate(self._shown)}
         self._positions |= {node: n for n, (node, _) in enumerate(self._shown)}
-        self._causes = Causes(workload, [node.name for node, _ in self._shown])
+        self._causes = Causes(workload, [node.name for node, _ in self._shown]) if causes else None
         self._ops: dict[Node, OpEntry] = {}
         self._useful_multiply_adds: Counter[str] = Counter()  # by format
         self._host_multiply_adds = 0
@@ -133,7 +133,7 @@ class Statistics:
             entry["fused_into"] = group.nodes[0].name
         elif tally.cycles.total():
             entry["bottleneck"] = bottleneck_of(tally)
-        if is_first and group.placement in ("accelerator", "host"):
+        if self._causes and is_first and group.placement in ("accelerator", "host"):
             entry["cause"], entry["unit_cycles"] = self._causes.of(
                 op, tally, self.place_of(group.layers[-1].nodes[0])
             )

@@ -54,7 +54,7 @@ def _run_with(request: Request, settings: Any) -> _Result | None:
     kept = {path: value for path, value in request.settings.items() if path not in settings}
     try:
         workload = open_workload(replace(request, settings=kept | settings))
-        return run_workload(workload, Options(values=False)).result
+        return run_workload(workload, Options(values=False, causes=False)).result
     except TilespadError:  # such as a second buffer that the chosen tile has no room for
         return None
 

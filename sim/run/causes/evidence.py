@@ -37,9 +37,15 @@ class Evidence:
         return sum(name.startswith("core") and name.endswith(".dma") for name in self.tally.working)
 
     @property
-    def is_planned(self) -> bool:
-        """Whether the planner of a whole graph placed its tensors."""
-        return self.op.group.schedule.plan == "graph"
+    def dma_share(self) -> float:
+        """The busiest core's, of all the DMAs' work."""
+        cycles = [n for name, n in self.tally.working.items() if name.endswith(".dma")]
+        return max(cycles) / sum(cycles) if any(cycles) else 1 / self.cores
+
+    @property
+    def steps_per_core(self) -> float:
+        """With only one, nothing can overlap."""
+        return sum(plan.steps for plan in self.op.plans) / self.cores
 
     def on_chip(self, *names: str) -> list[Lever | None]:
         """Changes to the hardware."""

@@ -6,9 +6,9 @@ from tilespad.accel.counters.meters import TransferKind
 from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import DRAM, Hardware
 from tilespad.accel.spec.memories import memories_of, shared_memories
-from tilespad.sim.run.bottleneck import bank_conflict, is_missing_rows
+from tilespad.sim.run.bottleneck import bank_conflict, is_missing_rows, kind_of
 from tilespad.sim.run.causes.evidence import Evidence, Finding
-from tilespad.sim.run.levers import Lever, together
+from tilespad.sim.run.levers import CORE, Lever, together
 
 _CLOSE = 0.8
 _Limits = dict[tuple[str, str], float]
@@ -60,8 +60,8 @@ def _dram_bandwidth(seen: Evidence, cycles: float, limits: _Limits) -> Finding:
 
 
 def _row_misses(seen: Evidence) -> Finding:
-    cycles = seen.tally.events["row_miss_cycles"] // seen.cores
-    why = f"A core's transfers wait {cycles:,} cycles for the DRAM to close and open rows"
+    cycles = seen.tally.events["row_miss_cycles"] * seen.dma_share
+    why = f"A core's transfers wait {cycles:,.0f} cycles for the DRAM to close and open rows"
     names = ["row delays"]
     if conflict := bank_conflict(seen.tally):
         why += f", as a stride of {conflict['stride_bytes']:,} bytes keeps to a few banks"
@@ -116,7 +116,11 @@ def _with_close_limits(
 ) -> Lever | None:
     """Lifting one limit gains nothing if another lies just behind it."""
     close = [key for key, its in limits.items() if its >= _CLOSE * cycles and key[0] != "rows"]
-    return together(*seen.on_chip(*dict.fromkeys(_lever_name(*key) for key in (first, *close))))
+    names = [_lever_name(*key) for key in (first, *close)]
+    for unit, its in seen.tally.working.items():  # a memory serves all the cores
+        if its >= _CLOSE * cycles and kind_of(unit) not in ("host", *CORE):
+            names.append("dram" if unit == "memory" else f"{unit} bandwidth")
+    return together(*seen.on_chip(*dict.fromkeys(names)))
 
 
 def _lever_name(limit: str, way: str) -> str:
@@ -129,7 +133,9 @@ def in_place_cycles(seen: Evidence, work: HostWork) -> float:
     """About how long the DMAs would take over the runs that the host copies."""
     kind = TransferKind(True, DRAM, work.runs, -(-work.copied_bytes // work.runs))
     limits = _limits_of(kind, seen.hardware)
-    return max(limits["bus"] + limits["gaps"], limits["in flight"], limits["flushes"]) / seen.cores
+    return (
+        max(limits["bus"] + limits["gaps"], limits["in flight"], limits["flushes"]) * seen.dma_share
+    )
 
 
 def _limits(seen: Evidence) -> _Limits:
@@ -139,18 +145,19 @@ def _limits(seen: Evidence) -> _Limits:
     for kind, count in tally.transfers.items():
         for limit, cycles in _limits_of(kind, hardware).items():
             way = kind.way if limit in ("port", "in flight", "latency") else ""
-            channels[kind.is_load][limit, way] += count * cycles / seen.cores
+            channels[kind.is_load][limit, way] += count * cycles * seen.dma_share
     loads, stores = channels[True], channels[False]
     # The two channels work side by side, behind one queue.
-    summed = ("set-up", "flushes", "latency", *["bus"] * (hardware.dma.port == "shared"))
+    takes_turns = hardware.dma.port == "shared" or seen.steps_per_core <= 1
+    summed = ("set-up", "flushes", "latency", *["bus"] * takes_turns)
     limits: dict[tuple[str, str], float] = {
         key: loads[key] + stores[key] if key[0] in summed else max(loads[key], stores[key])
         for key in (*loads, *stores)
     }
     from_dram = sum(n * k.runs * k.run_bytes for k, n in tally.transfers.items() if k.way == DRAM)
     own_cycles = tally.working["memory"] - tally.events["exposed_fetch_cycles"]
-    limits["dram", ""] = own_cycles / seen.cores
-    limits["rows", ""] = tally.events["row_miss_cycles"] / seen.cores * bool(from_dram)
+    limits["dram", ""] = own_cycles * seen.dma_share
+    limits["rows", ""] = tally.events["row_miss_cycles"] * seen.dma_share * bool(from_dram)
     return limits
 
 

@@ -40,7 +40,7 @@ class Causes:
     def __init__(self, workload: Workload, names: Sequence[str]) -> None:
         self._names = names
         self._workload = workload
-        self._found: dict[Hashable, tuple[Finding, dict[str, int]]] = {}
+        self._found: dict[Hashable, tuple[str, str, str, dict[str, int]]] = {}
         self._levers = schedule_levers(
             workload.schedule, workload.hardware, len(workload.graph.nodes)
         )
@@ -49,11 +49,14 @@ class Causes:
         """Its cause, and its units' cycles. Its schedule is that of the op at `place`."""
         counts = (tuple(c.items()) for c in (tally.cycles, tally.working, tally.events))
         key = (op.twin or op.group).signature, *counts
-        if key not in self._found:
-            self._found[key] = self._finding(op, tally), _unit_cycles(tally)
-        (what, why, levers), unit_cycles = self._found[key]
-        remedy = self._remedy(filter(None, levers), place)
-        return {"what": what, "why": f"{why}.", "remedy": remedy}, dict(unit_cycles)
+        if not (found := self._found.get(key)):
+            what, why, levers = self._finding(op, tally)
+            remedy = _remedy(filter(None, levers))
+            found = self._found[key] = what, f"{why}.", remedy, _unit_cycles(tally)
+        what, why, remedy, unit_cycles = found
+        if _OWN in remedy:
+            remedy = remedy.replace(_OWN, f"{op_path(self._names, place)}.")
+        return {"what": what, "why": why, "remedy": remedy}, dict(unit_cycles)
 
     def _finding(self, op: PlannedOp, tally: Tally) -> Finding:
         hardware = self._workload.hardware
@@ -83,21 +86,14 @@ class Causes:
             levers["vector unit"] = Lever("Run it on the vector unit", settings, ("matrix",))
         return levers
 
-    def _remedy(self, levers: Iterable[Lever], place: int) -> str:
-        choices = []
-        for lever in list(levers)[:_MOST_LEVERS]:
-            settings = [
-                typed(
-                    f"{op_path(self._names, place)}.{k.removeprefix(_OWN)}"
-                    if k.startswith(_OWN)
-                    else k,
-                    value,
-                )
-                for k, value in lever.settings.items()
-            ]
-            choices.append(f"{lever.in_sentence} ({' '.join(settings)})")
-        text = ", or ".join(choices) or "no single setting would shorten it much"
-        return f"{text[0].upper()}{text[1:]}."
+
+def _remedy(levers: Iterable[Lever]) -> str:
+    choices = [
+        f"{lever.in_sentence} ({' '.join(typed(*setting) for setting in lever.settings.items())})"
+        for lever in list(levers)[:_MOST_LEVERS]
+    ]
+    text = ", or ".join(choices) or "no single setting would shorten it much"
+    return f"{text[0].upper()}{text[1:]}."
 
 
 def _unit_cycles(tally: Tally) -> dict[str, int]:
@@ -147,9 +143,8 @@ def _no_overlap(seen: Evidence, finding: Finding) -> Finding | None:
         f"{own[seen.unit]:,}, {parts}"
     )
     levers = seen.on_chip("matrix overlap") if f"{core}.matrix" in own else []
-    steps = sum(plan.steps for plan in seen.op.plans)
-    why += ", as a core has only one tile" * (steps <= seen.cores)
-    if steps > 2 * seen.cores and not any(levers):
+    why += ", as a core has only one tile" * (seen.steps_per_core <= 1)
+    if seen.steps_per_core > 2 and not any(levers):
         levers = seen.in_schedule("buffers", "overlap")
         # In half the room, a product's tiles may be loaded more often; the search weighs that.
         if levers[0] and f"{core}.matrix" in own and 2 * working[f"{core}.dma"] > elapsed:

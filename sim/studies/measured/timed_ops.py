@@ -81,7 +81,7 @@ def with_room(
 
 def predicted(place: str, scenario: dict[str, Any], unit: str, bench: Bench) -> Prediction:
     """A timing-only run."""
-    options = Options(values=False, accuracy=False)
+    options = Options(values=False, accuracy=False, causes=False)
     with located(place):
         outcome, growth = with_room(scenario, bench, partial(run_workload, options=options))
     notes = []

@@ -58,7 +58,9 @@ class Job:
 
         try:
             workload = self.opened(settings)
-            outcome = run_workload(workload, Options(self.values, self.accuracy, progress=progress))
+            outcome = run_workload(
+                workload, Options(self.values, self.accuracy, progress=progress, causes=False)
+            )
         except TilespadError as error:
             if not is_planned:
                 return {"infeasible": self.reason(error)}

@@ -68,7 +68,7 @@ def test_slices_add_up_to_each_units_busy_cycles(cli, hardware):
     "flags", [[], ["--hardware", "edge-npu"], ["--set", "schedule.staging=copy"]], ids=str
 )
 def test_overlapping_ops_get_tracks_of_their_own(cli, flags):
-    result, tracks = checked_trace(cli, GRAPH, *flags)
+    _, tracks = checked_trace(cli, GRAPH, *flags)
     assert "ops (2)" in tracks  # the host works while the cores do
     named = {event["args"]["op"] for event in tracks["core0.matrix"]}
     assert named
