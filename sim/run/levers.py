@@ -1,6 +1,5 @@
 """The changes of settings that a run can take. Ops' remedies name them, and advice tries them."""
 
-import json
 import math
 import re
 import shlex
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from tilespad._support.flags import set_flags
 from tilespad.accel.cost.matrix import SYSTOLIC, rate_of
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import memories_of, shared_memories
@@ -56,8 +56,7 @@ def op_path(names: Sequence[str], position: int) -> str:
 
 def typed(path: str, value: Any) -> str:
     """A setting as one word of a command line."""
-    text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-    return shlex.quote(f"{path}={text}")
+    return shlex.quote(set_flags({path: value})[1])
 
 
 def schedule_levers(schedule: Schedule, hardware: Hardware, ops: int) -> dict[str, Lever]:

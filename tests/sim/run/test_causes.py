@@ -8,7 +8,7 @@ from helpers import document_of, scenario, timing
 from networks import resnet18
 
 import tilespad
-from tilespad.sim.inputs.settings import parsed_value
+from tilespad._support.flags import parsed_value
 
 ROWS = scenario("relu", (64, 1024))
 TINY = scenario("relu", (64,))
