@@ -13,6 +13,7 @@ import numpy as np
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError, located
+from tilespad._support.sources import note_source
 from tilespad._support.text import unreadable
 from tilespad.accel.isa import dtypes
 from tilespad.accel.isa.dtypes import (
@@ -100,6 +101,7 @@ def from_file(path: Path) -> Source:
     """A .npy file. Only its header is read now, and nothing is ever unpickled."""
     try:
         with path.open("rb") as file, located(str(path)):
+            note_source(path)
             shape, is_fortran, stored = _header(file)
             dtype = _checked_dtype(stored)
             start, size_bytes = file.tell(), math.prod(shape) * stored.itemsize

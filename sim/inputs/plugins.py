@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tilespad import examples
 from tilespad._support.errors import TilespadError, located
+from tilespad._support.sources import watch_users_code
 from tilespad._support.text import unreadable
 
 # Shipped for users to save and change.
@@ -16,6 +17,7 @@ PLUGINS = {path.stem: path for path in sorted(Path(examples.__file__).parent.glo
 
 def load_plugin(path: Path) -> None:
     """Run the file as a module."""
+    watch_users_code()
     try:
         source = path.read_bytes()
     except (OSError, ValueError) as error:

@@ -27,7 +27,6 @@ class Study(NamedTuple):
 
     document: dict[str, Any]
     curves: list[dict[str, Array]]
-    files: Sequence[Any]  # that it read
 
 
 def on_every_input(
@@ -74,7 +73,7 @@ def on_every_input(
         "inputs": int(judged.sum()),
         "kernels": kernels,
     }
-    return Study(document, curves, workload.files)
+    return Study(document, curves)
 
 
 def _listed(ops: Any) -> Sequence[str]:

@@ -10,6 +10,7 @@ from tilespad._support.errors import TilespadError, quoted, unknown
 from tilespad._support.output import check_writable, write_files, write_folder
 from tilespad._support.saved import is_sweep, json_bytes, read_saved
 from tilespad._support.schema import one_or_more, plain
+from tilespad._support.sources import Sources, recording_sources
 from tilespad.accel.isa.dtypes import Array
 from tilespad.ops.library.custom import define_custom
 from tilespad.reports.sweep.records import csv_bytes, records_of
@@ -29,6 +30,7 @@ class _Reportable:
     """What a run and a sweep can show. matplotlib and Jinja2 are imported on first use."""
 
     _document: dict[str, Any]
+    _sources: Sources  # what it was computed from, and is never written over
 
     def figure(self, name: str) -> "Figure":
         """A new matplotlib figure, named as its file in a report is, such as "phases"."""
@@ -50,9 +52,15 @@ class _Reportable:
         """Write what `--report` does into `folder`. Gives the path of the page."""
         from tilespad.reports.folder import report_files
 
-        check_writable(Path(folder), folder=True)
-        write_folder(Path(folder), report_files(self._document))
+        with recording_sources(self._sources):
+            check_writable(Path(folder), folder=True)
+            write_folder(Path(folder), report_files(self._document))
         return Path(folder) / "index.html"
+
+    def _save(self, path: Path, encoded: Callable[[dict[str, Any]], bytes]) -> None:
+        with recording_sources(self._sources):
+            check_writable(path)
+            write_files({path: encoded(self._document)})
 
     def _repr_html_(self) -> str:
         from tilespad.reports.page import notebook_html
@@ -65,8 +73,10 @@ class Result(_Reportable):
 
     __module__ = "tilespad"
 
-    def __init__(self, document: dict[str, Any], outputs: dict[str, Array]) -> None:
-        self._document = document
+    def __init__(
+        self, document: dict[str, Any], outputs: dict[str, Array], sources: Sources | None = None
+    ) -> None:
+        self._document, self._sources = document, sources or {}
         self.outputs = outputs
 
     def to_dict(self) -> dict[str, Any]:
@@ -75,8 +85,7 @@ class Result(_Reportable):
 
     def save(self, path: _Path) -> None:
         """Write the JSON that `tilespad.load` reads."""
-        check_writable(Path(path))
-        write_files({Path(path): json_bytes(self._document)})
+        self._save(Path(path), json_bytes)
 
     def __repr__(self) -> str:
         document = self._document
@@ -91,8 +100,8 @@ class Sweep(_Reportable):
 
     __module__ = "tilespad"
 
-    def __init__(self, document: dict[str, Any]) -> None:
-        self._document = document
+    def __init__(self, document: dict[str, Any], sources: Sources | None = None) -> None:
+        self._document, self._sources = document, sources or {}
 
     def to_dict(self) -> dict[str, Any]:
         """The sweep as plain data, as `--json` writes it."""
@@ -105,9 +114,7 @@ class Sweep(_Reportable):
 
     def save(self, path: _Path) -> None:
         """Write the JSON that `tilespad.load` reads or, if the name ends in .csv, the records."""
-        check_writable(Path(path))
-        encoded = csv_bytes if Path(path).suffix.lower() == ".csv" else json_bytes
-        write_files({Path(path): encoded(self._document)})
+        self._save(Path(path), csv_bytes if Path(path).suffix.lower() == ".csv" else json_bytes)
 
     def __repr__(self) -> str:
         points, best = self._document["points"], self._document["best"]
@@ -194,9 +201,10 @@ def run(
     `accuracy=False` outputs are not compared with a float64 reference.
     """
     given = _mappings(settings, inputs, shapes)
-    request = Request(workload, hardware, *given, precision, weights=weights)
-    outcome = run_workload(open_workload(request), Options(values, accuracy))
-    return Result(outcome.result, outcome.outputs)
+    with recording_sources() as sources:
+        request = Request(workload, hardware, *given, precision, weights=weights)
+        outcome = run_workload(open_workload(request), Options(values, accuracy))
+    return Result(outcome.result, outcome.outputs, sources)
 
 
 def sweep(
@@ -233,11 +241,10 @@ def sweep(
     given = _mappings(settings, inputs, shapes)
     question = Question(vary, objective, limits, values, accuracy)
     execution = Execution(jobs, scheduler, resume, progress)
-    return Sweep(
-        run_sweep(
-            Request(workload, hardware, *given, precision, weights=weights), question, execution
-        )
-    )
+    with recording_sources() as sources:
+        request = Request(workload, hardware, *given, precision, weights=weights)
+        document = run_sweep(request, question, execution)
+    return Sweep(document, sources)
 
 
 def accuracy(
@@ -302,6 +309,6 @@ def operator(
 
 
 def load(path: _Path) -> Result | Sweep:
-    """Open a saved result or sweep."""
+    """Open a saved result or sweep. It is read whole, and so can be saved in the same place."""
     document = read_saved(Path(path))
     return Sweep(document) if is_sweep(document) else Result(document, {})

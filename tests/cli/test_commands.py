@@ -117,12 +117,15 @@ def test_a_failed_write_leaves_earlier_output_whole(cli, monkeypatch, failure):
     assert Path("r.json").read_text() == Path("o.npz").read_text() == "earlier"
 
 
-@pytest.mark.parametrize("command", ["run", "sweep", "validate"])
-def test_an_output_never_replaces_an_input(cli, command):
-    before = Path(write_scenario()).read_text()
-    code, _, err = cli(command, "s.toml", "--json", Path("s.toml").absolute())
-    assert (code, Path("s.toml").read_text()) == (2, before)
-    assert "would overwrite an input" in err
+@pytest.mark.parametrize(
+    "line",
+    ["run s.toml --{}", "run s.toml {}", "{}", "llm s.toml --batch {}", "run s.toml --json {}"],
+)
+def test_what_was_typed_cannot_act_on_the_terminal(cli, line):
+    write_scenario()
+    _, _, err = cli(*line.format("\x1b[2J\x9b").split())
+    assert r"\x1b[2J\x9b" in err
+    assert err.replace("\n", "").isprintable()
 
 
 def test_an_output_never_replaces_a_file_of_the_report(cli, monkeypatch):

@@ -9,6 +9,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from tilespad._support.errors import TilespadError, quoted
+from tilespad._support.sources import note_source
 from tilespad.accel.isa.dtypes import NUMPY, Array, Shape
 from tilespad.sim.graph.arrays import Source
 from tilespad.sim.inputs.language.config import read_json
@@ -80,6 +81,7 @@ def _files_in(folder: Path) -> tuple[Path, ...]:
 def _opened(path: Path) -> Iterator[Any]:
     try:
         with safe_open(path, "numpy") as file:
+            note_source(path)
             yield file
     except (SafetensorError, OSError, ValueError) as error:
         raise TilespadError(

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from tilespad._support.errors import TilespadError, quoted
+from tilespad._support.sources import note_source
 from tilespad._support.text import unreadable
 from tilespad.sim.inputs.onnx_import.raw_data import RawData, split
 
@@ -24,6 +25,7 @@ def read_model(path: Path) -> tuple[ModelProto, RawData]:
         if path.stat().st_size > _MOST_BYTES or not path.is_file():
             raise TilespadError(f"{path}: not an ONNX model, which is a file of at most 2 GiB")
         with path.open("rb") as file:
+            note_source(path)
             data, raw_data = split(file)
     except (OSError, ValueError) as error:
         raise unreadable(path, error) from None

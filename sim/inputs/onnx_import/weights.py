@@ -10,6 +10,7 @@ import numpy as np
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from tilespad._support.errors import TilespadError, located, quoted
+from tilespad._support.sources import note_source
 from tilespad._support.text import unreadable
 from tilespad.accel.isa.dtypes import NIBBLES, Array, Shape, bytes_for, type_name
 from tilespad.sim.graph.arrays import Source
@@ -46,6 +47,8 @@ class Weights:
         for tensor in stored_tensors(model):
             if tensor.data_location == TensorProto.EXTERNAL:
                 self._extent(tensor)
+        for file in self.files:
+            note_source(file)
 
     @property
     def files(self) -> tuple[Path, ...]:

@@ -16,6 +16,7 @@ import torch
 from torch._export.serde import schema, serialize
 
 from tilespad._support.errors import TilespadError, located, quoted
+from tilespad._support.sources import note_source
 from tilespad._support.text import unreadable
 from tilespad.sim.inputs.torch_import.failures import blamed
 from tilespad.sim.inputs.torch_import.programs import Program
@@ -41,6 +42,7 @@ def read_program(path: Path) -> Program:
     """The weights are mapped, so that only those that a run needs are ever read."""
     try:
         with path.open("rb") as file, located(str(path)):
+            note_source(path)
             if file.read(1) == b"\x80":
                 raise TilespadError(f"is a pickle, which is never loaded; {_MEND}")
             try:

@@ -1,5 +1,6 @@
 """Running points on a Dask cluster."""
 
+import itertools
 import logging
 import time
 import warnings
@@ -19,6 +20,10 @@ _BATCHES_PER_THREAD = 4  # submitted at a time, so that the scheduler does not h
 _LEAST_THREADS = 8  # assumed, so that workers that join find work
 _BATCH_SECONDS = 0.3  # a round trip through the scheduler takes longer than a quick point
 _MOST_IN_A_BATCH = 32
+_TLS_MEND = (
+    "name their files in Dask's configuration, as distributed.comm.tls.ca-file, .client.cert and "
+    ".client.key"
+)
 
 
 def cluster_rows(
@@ -35,16 +40,7 @@ def cluster_rows(
         log = logging.getLogger("distributed.client")
         stack.callback(log.setLevel, log.level)
         log.setLevel(logging.CRITICAL + 1)
-        try:
-            # Given a malformed address, Client leaves a half-made object that is slow to close.
-            distributed.comm.normalize_address(address)
-            distributed.comm.get_address_host(address)
-            client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise TilespadError(
-                f"scheduler {address}: cannot connect ({error}); start one with `dask scheduler`, "
-                "and give the address that it prints, such as tcp://127.0.0.1:8786"
-            ) from None
+        client = _connected(address)
         stack.callback(client.close)
         try:
             if not client.nthreads():
@@ -57,40 +53,79 @@ def cluster_rows(
             ) from None
 
 
-def _rows(client: Any, tasks: deque[Task], parcel: Parcel) -> Iterator[tuple[int, Row]]:
+def _connected(address: str) -> Any:
     import distributed
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sending large graph")
-        # A task rather than scattered data, which would be lost with the worker that held it.
-        shared = client.submit(_same, _Opaque(parcel), key=f"tilespad-job-{parcel['name']}")
+    mend = (
+        "start one with `dask scheduler`, and give the address that it prints, such as "
+        "tcp://127.0.0.1:8786"
+    )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they repeat the error
+            # Given an unusable address, Client leaves a half-made object that is slow to close.
+            scheme, _ = distributed.comm.parse_address(address)
+            distributed.comm.normalize_address(address)
+            if scheme != "inproc":
+                host, port = distributed.comm.get_address_host_port(address)
+                if not host or not 0 < port < 2**16:  # or it would wrap round to another port
+                    raise ValueError("it needs a host, and a port from 1 to 65535")
+            if scheme in ("tls", "wss"):
+                usual, mend = mend, _TLS_MEND
+                context = distributed.Security().get_connection_args("client")["ssl_context"]
+                if scheme == "tls" and context is None:
+                    raise ValueError("TLS needs certificates")
+                mend = usual
+            return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except Exception as error:  # each protocol, and each kind of wrong peer, fails in its own way
+        reason = str(error).partition("\n")[0] or type(error).__name__
+        raise TilespadError(f"scheduler {address}: cannot connect ({reason}); {mend}") from None
+
+
+def _rows(client: Any, tasks: deque[Task], parcel: Parcel) -> Iterator[tuple[int, Row]]:
+    """A death counts against all that a worker held, so a point is blamed only if it ran alone."""
+    import distributed
+
     finishing = distributed.as_completed(loop=client.loop)
     running: dict[str, list[Task]] = {}
+    suspects: deque[Task] = deque()
     deadly: list[Task] = []
+    serials = itertools.count()  # under a key that it knows, the scheduler remembers the deaths
     point_seconds, next_count = _BATCH_SECONDS, 0.0
 
+    def share() -> Any:
+        key = f"tilespad-job-{parcel['name']}-{next(serials)}"
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            # A task rather than scattered data, which would be lost with the worker that held it.
+            return client.submit(_same, _Opaque(parcel), key=key)
+
     def submit(batch: list[Task]) -> None:
-        key = f"tilespad-points-{parcel['name']}-{batch[0][0]}-{len(batch)}"
+        key = f"tilespad-points-{parcel['name']}-{next(serials)}"
         running[key] = batch
         finishing.add(client.submit(_answers, _Opaque(batch), shared, key=key))
 
-    while tasks or running:
+    shared = share()
+    while tasks or running or suspects:
         if time.monotonic() >= next_count:
             window = _BATCHES_PER_THREAD * max(_LEAST_THREADS, sum(client.nthreads().values()))
             next_count = time.monotonic() + _SECONDS_BETWEEN_COUNTS
         while tasks and len(running) < window:
             size = min(_MOST_IN_A_BATCH, len(tasks) // window, int(_BATCH_SECONDS / point_seconds))
             submit([tasks.popleft() for _ in range(max(1, size))])
+        if is_alone := not running:
+            submit([suspects.popleft()])
         future = next(finishing)
         batch = running.pop(future.key)
         try:
             replies, seconds = future.result()
-        except distributed.KilledWorker:
-            if len(batch) == 1:
-                deadly += batch
-            else:  # one by one, to find which point it is
-                for task in batch:
-                    submit([task])
+        except distributed.KilledWorker as death:
+            if is_alone and death.task != future.key:
+                raise TilespadError(
+                    "the cluster's workers die on receiving the workload; give them more memory"
+                ) from None
+            (deadly if is_alone else suspects).extend(batch)
+            if death.task == shared.key or not (tasks or running):  # it has been marked too
+                shared = share()
             continue
         except (CancelledError, OSError):
             raise
@@ -104,7 +139,7 @@ def _rows(client: Any, tasks: deque[Task], parcel: Parcel) -> Iterator[tuple[int
         for (index, _), reply in zip(batch, replies, strict=True):
             yield index, row_of(reply)
     if deadly:
-        raise deaths_error(deadly[0][1])
+        raise deaths_error(deadly)
 
 
 class _Opaque:

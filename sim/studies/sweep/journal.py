@@ -11,6 +11,7 @@ from tilespad._support import limits
 from tilespad._support.errors import TilespadError
 from tilespad._support.grids import Settings
 from tilespad._support.output import check_writable
+from tilespad._support.sources import note_journal
 from tilespad.sim.studies.sweep.point import Row
 
 
@@ -23,6 +24,7 @@ class Journal:
         with self._blamed():
             if self._path.exists() and not self._path.is_file():
                 raise OSError("not a regular file")
+            note_journal(self._path)
             folder.mkdir(parents=True, exist_ok=True)
             self._file = self._path.open("ab", buffering=0)
             self._needs_newline = self._file.tell() > 0  # the last line may be unfinished

@@ -23,7 +23,6 @@ from tilespad.sim.studies.sweep.shipping import Parcel, WorkersUnfit, deaths_err
 _START = "import sys; sys.path[:] = sys.argv[1:]; from tilespad.sim.studies.sweep.worker import serve; serve()"
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _TRIES = 3
-_MOST_DEADLY_POINTS = 4
 _SAMPLE_SECONDS = 0.5  # the first points also warm caches, so less says little
 _WORTH_A_POOL_SECONDS = 2.5  # workers take about a second to start
 _LONG_POINT_SECONDS = 1.5
@@ -118,13 +117,19 @@ class _Worker:
 
 
 def _pooled(parcel: Parcel, tasks: deque[Task], count: int) -> Iterator[tuple[int, Row]]:
-    """A dead worker is replaced and its point tried again. Unfinished points stay in `tasks`."""
+    """A dead worker is replaced and its point tried again. Unfinished points stay in `tasks`.
+
+    The last try is alone, since a point that takes all the memory gets its neighbours killed too.
+    """
     inbox: queue.SimpleQueue[tuple[_Worker, bytes | None]] = queue.SimpleQueue()
     workers: list[_Worker] = []
     deaths: Counter[int] = Counter()
+    suspects: deque[Task] = deque()
     deadly: list[Task] = []
     try:
-        while len(deadly) < _MOST_DEADLY_POINTS:
+        while True:
+            if suspects and not tasks and not any(worker.task for worker in workers):
+                tasks.append(suspects.popleft())
             known = len(workers)
             for _ in range(min(count - known, len(tasks))):
                 workers.append(_Worker(inbox))
@@ -142,13 +147,15 @@ def _pooled(parcel: Parcel, tasks: deque[Task], count: int) -> Iterator[tuple[in
                 workers.remove(worker)
                 if worker.task:
                     deaths[worker.task[0]] += 1
-                    (tasks if deaths[worker.task[0]] < _TRIES else deadly).insert(0, worker.task)
+                    tries_left = _TRIES - deaths[worker.task[0]]
+                    waiting = tasks if tries_left > 1 else suspects if tries_left else deadly
+                    waiting.insert(0, worker.task)
             elif worker.task:
                 yield worker.task[0], row_of(json.loads(line))
                 worker.task = None
     finally:
         for worker in workers:
             worker.end()
-        tasks.extend([*deadly, *(worker.task for worker in workers if worker.task)])
+        tasks.extend([*suspects, *deadly, *(worker.task for worker in workers if worker.task)])
     if deadly:
-        raise deaths_error(deadly[-1][1])
+        raise deaths_error(deadly)

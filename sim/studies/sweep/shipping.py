@@ -13,20 +13,22 @@ import secrets
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tilespad._support.errors import TilespadError, located
 from tilespad._support.grids import Settings
+from tilespad._support.sources import note_source, recording_sources, watch_users_code
 from tilespad.ops.language.definition import DEFINED, Operator
 from tilespad.sim.studies.sweep.digests import file_digest, is_users, program
-from tilespad.sim.studies.sweep.point import Job, Row, described
+from tilespad.sim.studies.sweep.point import Job, Row, Task, described
 
 # Built-in types alone, so that a worker of any version can read `program` and refuse.
 Parcel = dict[str, Any]
 Reply = dict[str, Any]
 
+_MOST_NAMED = 8
 _CACHED_FUNCTION = type(functools.cache(len))
 # The working folder and the operators belong to the whole process, which Dask may share out.
 _ONE_AT_A_TIME = threading.Lock()
@@ -51,10 +53,12 @@ def packed(job: Job, operators: Mapping[str, Operator], files: Mapping[str, str]
 def answer(settings: Settings, parcel: Parcel) -> Reply:
     """Run one point, in a worker."""
     try:
-        with _ONE_AT_A_TIME, _inside(parcel["folder"]):
+        with _ONE_AT_A_TIME, _inside(parcel["folder"]), recording_sources() as sources:
             job, operators = _unpack(parcel)
             DEFINED.update(operators)
-            return {"row": job.row(settings)}
+            if operators:
+                watch_users_code()
+            return {"row": job.row(settings), "sources": list(sources)}
     except TilespadError as error:
         return {"unfit" if isinstance(error, WorkersUnfit) else "error": str(error)}
     except MemoryError:
@@ -68,14 +72,20 @@ def row_of(reply: Reply) -> Row:
     for key, kind in (("unfit", WorkersUnfit), ("error", TilespadError), ("bug", RuntimeError)):
         if key in reply:
             raise kind(reply[key])
+    for path in reply["sources"]:
+        note_source(Path(path))
     return dict(reply["row"])
 
 
-def deaths_error(settings: Settings) -> TilespadError:
-    """For a point whose workers die each time that it is tried."""
+def deaths_error(deadly: Sequence[Task]) -> TilespadError:
+    """For the points whose workers die even when nothing else runs."""
+    places = [f"at {described(settings)}" for _, settings in sorted(deadly)]
+    if unnamed := len(places[_MOST_NAMED:]):
+        places[_MOST_NAMED:] = [f"at {unnamed:,} more"]
+    which = "these points" if len(deadly) > 1 else "this point"
     return TilespadError(
-        f"at {described(settings)}: every worker that tried this point died, perhaps for lack of "
-        "memory; use fewer workers or leave the point out"
+        f"{'; '.join(places)}: every worker that tried {which} died, even with no other point "
+        f"running, perhaps for lack of memory; give a worker more, or leave {which} out"
     )
 
 

@@ -12,14 +12,13 @@ from tilespad.sim.studies.every_input import on_every_input
 def execute(arguments: Namespace) -> None:
     """Run each kernel on every value, and print its cycles and its error."""
     destinations = Destinations(arguments.json, folder=arguments.report)
-    document, curves, files = on_every_input(
+    document, curves = on_every_input(
         arguments.ops,
         arguments.hardware,
         settings_from(arguments),
         arguments.dtype,
         arguments.within,
     )
-    destinations.spare([*files, *arguments.plugin])
 
     def report() -> dict[str, bytes]:
         from tilespad.reports.folder import accuracy_files

@@ -4,10 +4,11 @@ from argparse import Namespace
 from typing import Any
 
 from tilespad._cli.destinations import Destinations
+from tilespad._cli.messages import tell
 from tilespad._cli.progress import progress_display
 from tilespad._support.errors import TilespadError, located
 from tilespad.accel.spec.presets import hardware_with_chain
-from tilespad.reports.common.console import plain_console, say
+from tilespad.reports.common.console import plain_console
 from tilespad.reports.validation import print_calibration
 from tilespad.sim.inputs.schedule_defaults import schedule_defaults
 from tilespad.sim.studies.measured import dma_cases
@@ -24,7 +25,6 @@ from tilespad.sim.studies.measured.timed_ops import OpCase
 def execute(arguments: Namespace) -> None:
     """Fit the tables, write the hardware file, and print the values and the errors."""
     destinations = Destinations(arguments.json, arguments.out)
-    destinations.spare(arguments.tables)
     base_name = DEFAULT_BASE if arguments.hardware is None else arguments.hardware
     base, chain = hardware_with_chain(base_name)
     schedule = schedule_defaults(chain.schedules)
@@ -37,7 +37,7 @@ def execute(arguments: Namespace) -> None:
     destinations.add(arguments.out, text)
     destinations.deliver(document, lambda: print_calibration(plain_console(), document))
     for warning in document["warnings"]:
-        say(plain_console(stderr=True), f"tilespad: warning: {warning}")
+        tell(f"tilespad: warning: {warning}")
 
 
 def _fitted(arguments: Namespace, base: Bench) -> dict[str, Any]:

@@ -2,14 +2,18 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from tilespad._cli.messages import tell
 from tilespad._support.errors import TilespadError
 from tilespad._support.output import check_writable, write_files
 from tilespad._support.saved import json_bytes
+from tilespad._support.sources import note_output
+
+_REPORT_FILES = ("index.html", "*.png", "*.svg", "*.pdf")
 
 
 @contextmanager
@@ -42,23 +46,16 @@ class Destinations:
             raise TilespadError("-: only --json writes to standard output; name a path instead")
         if folder is not None:
             check_writable(folder, folder=True)
+            # Which figures there will be is known only after the work, too late for a refusal.
+            for pattern in _REPORT_FILES:
+                for path in folder.glob(pattern):
+                    note_output(path)
         for path in paths:
             if folder is None or folder.exists() or path.resolve().parent != folder.resolve():
                 check_writable(path)
         self._named = paths + ([folder] if folder else [])
         if len({path.resolve() for path in self._named}) < len(self._named):
             raise TilespadError("two output flags name the same path; give each its own")
-
-    def spare(self, inputs: Iterable[str | Path | None]) -> None:
-        """Refuse to write over a file that the command reads."""
-        sources = [source for source in inputs if source is not None]
-        for path in filter(Path.is_file, self._named):
-            for source in sources:
-                with suppress(OSError, ValueError):  # a missing input is its reader's to report
-                    if path.samefile(source):
-                        raise TilespadError(
-                            f"{path}: the output would overwrite an input; name another file"
-                        )
 
     def add(self, path: Path | None, make: Callable[[], bytes]) -> None:
         """Make a file's contents, if it was asked for."""
@@ -89,4 +86,4 @@ class Destinations:
             else:
                 show()
         if self._named:
-            print("Wrote " + ", ".join(map(str, self._named)), file=sys.stderr)
+            tell("Wrote " + ", ".join(map(str, self._named)))

@@ -19,7 +19,6 @@ def execute(arguments: Namespace) -> None:
     lengths = {name: getattr(arguments, name) for name in ("prompt", "generate", "batch")}
     with progress_display() as progress:
         generation = Generation(request_from(arguments), lengths, progress)
-        destinations.spare([*generation.workload.files, *arguments.plugin])
         document = generation.document(with_curves=arguments.report is not None)
         if arguments.advise:
             document |= advice_for(

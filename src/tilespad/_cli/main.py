@@ -8,8 +8,10 @@ import io
 import sys
 from collections.abc import Iterator, Sequence
 
+from tilespad._cli.messages import tell
 from tilespad._cli.parser import build_parser
 from tilespad._support.errors import TilespadError
+from tilespad._support.sources import recording_sources
 
 _BAD_INPUT, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
@@ -22,19 +24,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = build_parser().parse_args(argv)
         with _starting_process() if argv is None else contextlib.nullcontext():
             command = importlib.import_module(f"tilespad._cli.{arguments.command}")
-        for path in getattr(arguments, "plugin", ()):
-            from tilespad.sim.inputs.plugins import load_plugin
+        with recording_sources():
+            for path in getattr(arguments, "plugin", ()):
+                from tilespad.sim.inputs.plugins import load_plugin
 
-            with contextlib.redirect_stdout(sys.stderr):  # standard output may be for JSON alone
-                load_plugin(path)
-        command.execute(arguments)
+                with contextlib.redirect_stdout(sys.stderr):  # standard output may be for JSON
+                    load_plugin(path)
+            command.execute(arguments)
     except TilespadError as error:
-        from tilespad.reports.common.wording import printable  # --help need not wait for pydantic
-
-        print(f"tilespad: error: {printable(error)}", file=sys.stderr)
+        tell(f"tilespad: error: {error}")
         return _BAD_INPUT
     except KeyboardInterrupt:
-        print("tilespad: interrupted", file=sys.stderr)
+        tell("tilespad: interrupted")
         return _INTERRUPTED
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         return _BROKEN_PIPE

@@ -1,14 +1,25 @@
 """The commands and their flags. This imports nothing heavy, so that --help is quick."""
 
+import sys
 from argparse import ArgumentParser
 from pathlib import Path
+from typing import NoReturn
 
+from tilespad._cli.messages import tell
 from tilespad._support.version import VERSION
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse would echo some arguments as they were typed."""
+        self.print_usage(sys.stderr)
+        tell(f"{self.prog}: error: {message}")
+        self.exit(2)
 
 
 def build_parser() -> ArgumentParser:
     """The whole command line."""
-    parser = ArgumentParser(
+    parser = _Parser(
         prog="tilespad",
         description="Simulate tiled operators on a scratchpad accelerator.",
         epilog="Start with: tilespad run activations",

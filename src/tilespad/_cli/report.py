@@ -1,9 +1,9 @@
 """`tilespad report`."""
 
-import sys
 from argparse import Namespace
 from pathlib import Path
 
+from tilespad._cli.messages import tell
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError
 from tilespad._support.output import check_writable, write_folder
@@ -31,7 +31,7 @@ def execute(arguments: Namespace) -> None:
     else:
         files = comparison_files(list(zip(_names(paths), documents, strict=True)))
     write_folder(arguments.out, files)
-    print(f"Wrote {arguments.out / 'index.html'}", file=sys.stderr)
+    tell(f"Wrote {arguments.out / 'index.html'}")
 
 
 def _names(paths: list[Path]) -> list[str]:

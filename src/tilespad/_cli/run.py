@@ -39,7 +39,6 @@ def execute(arguments: Namespace) -> None:
             raise TilespadError(
                 "--save-outputs: the model has no weights, and so no outputs; drop it"
             )
-        destinations.spare([*workload.files, *arguments.plugin])
         is_traced = arguments.trace is not None
         options = Options(not arguments.timing_only, not arguments.no_accuracy, is_traced, progress)
         result, outputs, slices = run_workload(workload, options)

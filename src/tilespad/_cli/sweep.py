@@ -7,13 +7,13 @@ from typing import Any
 
 from tilespad._cli.arguments import pairs, request_from
 from tilespad._cli.destinations import Destinations
+from tilespad._cli.messages import tell
 from tilespad._cli.progress import progress_display
 from tilespad._support.errors import TilespadError
 from tilespad.reports.common.console import plain_console
-from tilespad.reports.common.wording import printable
 from tilespad.reports.sweep.records import csv_bytes
 from tilespad.reports.sweep.terminal import print_sweep
-from tilespad.sim.inputs.workload import Request, workload_path
+from tilespad.sim.inputs.workload import Request
 from tilespad.sim.studies.sweep.driver import Execution, Question, run_sweep
 
 
@@ -31,14 +31,6 @@ def execute(arguments: Namespace) -> None:
         vary, arguments.objective, limits, arguments.values, not arguments.no_accuracy
     )
     request = request_from(arguments)
-    destinations.spare(
-        [
-            workload_path(request.workload),
-            request.hardware,
-            *request.inputs.values(),
-            *arguments.plugin,
-        ]
-    )
     document = _swept(arguments, request, question)
 
     def report() -> dict[str, bytes]:
@@ -54,9 +46,6 @@ def execute(arguments: Namespace) -> None:
 def _swept(arguments: Namespace, request: Request, question: Question) -> dict[str, Any]:
     finished, reused = 0, None
 
-    def notify(text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
-
     def progress(done: int, total: int) -> None:
         nonlocal finished, reused
         finished, reused = done, done if reused is None else reused
@@ -64,7 +53,7 @@ def _swept(arguments: Namespace, request: Request, question: Question) -> dict[s
         display("sweeping" if done > reused else "starting", done, total)
 
     execution = Execution(
-        arguments.jobs, arguments.scheduler, arguments.resume, progress, notify, arguments.plugin
+        arguments.jobs, arguments.scheduler, arguments.resume, progress, tell, arguments.plugin
     )
     try:
         # A user's kernel may print, and standard output may be for JSON alone.
@@ -72,7 +61,7 @@ def _swept(arguments: Namespace, request: Request, question: Question) -> dict[s
             return run_sweep(request, question, execution)
     except (KeyboardInterrupt, TilespadError):
         if finished and arguments.resume:
-            notify(f"Points saved in {arguments.resume}: {finished:,}. The same command resumes.")
+            tell(f"Points saved in {arguments.resume}: {finished:,}. The same command resumes.")
         elif finished:
-            notify("Next time, --resume DIR keeps the finished points.")
+            tell("Next time, --resume DIR keeps the finished points.")
         raise

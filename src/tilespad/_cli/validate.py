@@ -12,7 +12,6 @@ from tilespad.sim.studies.measured.validation import validated
 def execute(arguments: Namespace) -> None:
     """Replay the tables and print the error by group."""
     destinations = Destinations(arguments.json, folder=arguments.report)
-    destinations.spare([*arguments.tables, arguments.hardware])
     with progress_display() as show:
         document = validated(
             arguments.tables, arguments.hardware, only_held_out=arguments.held_out, progress=show

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tilespad._support.errors import TilespadError
+from tilespad._support.sources import note_output
 
 
 def check_writable(path: Path, *, folder: bool = False) -> None:
@@ -18,6 +19,8 @@ def check_writable(path: Path, *, folder: bool = False) -> None:
             raise TilespadError(f"{path}: is a {found}; name a {wanted} to write")
         if _is_stream(path):
             return
+        if not folder:
+            note_output(path)
         inside = (path if folder else path.resolve().parent).absolute()
         existing = next(place for place in (inside, *inside.parents) if place.exists())
         if not folder and existing != inside:
@@ -34,6 +37,8 @@ def write_files(contents: Mapping[Path, bytes]) -> None:
     drafts: dict[Path, Path] = {}
     path = Path()
     try:
+        for path in contents:
+            note_output(path)
         for path, data in contents.items():
             if _is_stream(path):
                 path.write_bytes(data)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError
+from tilespad._support.sources import note_source
 
 # UTF-32 comes first: its little-endian mark begins with UTF-16's.
 _MARKS = (
@@ -31,6 +32,7 @@ def read_text(path: Path, limit_bytes: int = limits.TEXT_FILE_BYTES) -> str:
     """Decode a file as editors and spreadsheets save it. Lines end in \\n."""
     try:
         with path.open("rb") as file:
+            note_source(path)
             status = os.fstat(file.fileno())
             size_bytes = status.st_size if stat.S_ISREG(status.st_mode) else limit_bytes
             data = file.read(size_bytes + 1) if size_bytes <= limit_bytes else None

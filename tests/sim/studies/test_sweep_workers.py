@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -50,6 +51,8 @@ def trapped(x, k=1):
         time.sleep(120)
     if os.path.exists(f"die{k}"):
         os.remove(f"die{k}")
+        os.kill(os.getpid(), signal.SIGKILL)
+    if os.path.exists(f"deadly{k}"):
         os.kill(os.getpid(), signal.SIGKILL)
     for _ in range(twice(k)):
         x = x * 0.75
@@ -180,17 +183,21 @@ def test_a_worker_refuses_another_program_or_other_files(tmp_path):
 
 
 @pytest.fixture
-def scheduler(tmp_path_factory):
-    """A scheduler and two workers on loopback, in a folder of their own."""
+def scheduler(request, tmp_path_factory, monkeypatch):
+    """A scheduler and two workers on loopback, in a folder of their own; or one that restarts."""
     pytest.importorskip("distributed")
     folder = tmp_path_factory.mktemp("cluster")
     shared = (
         "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0 --scheduler-file s.json"
     )
-    worker = f"worker {shared} --nthreads 2 --no-nanny --local-directory ."
+    worker = f"worker {shared} --nthreads 2 --local-directory ."
+    workers = [f"{worker} --no-nanny"] * 2
+    if getattr(request, "param", None) == "restarting":
+        monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+        workers = [worker]
     processes = [
         subprocess.Popen([sys.executable, "-m", "dask", *line.split()], cwd=folder)
-        for line in (f"scheduler {shared} --port 0", worker, worker)
+        for line in (f"scheduler {shared} --port 0", *workers)
     ]
 
     def address():
@@ -223,15 +230,64 @@ def test_dask_gives_the_serial_result_though_a_worker_dies(scheduler, serial, cl
     assert local == remote
 
 
-def test_a_scheduler_that_does_not_answer_is_bad_input(cli, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("scheduler", ["restarting"], indirect=True)
+def test_dask_names_only_the_point_that_kills_its_workers(scheduler, serial, cli):
+    Path("deadly3").touch()
+    code, _, err = cli(*COMMAND, "--scheduler", scheduler, "--resume", "kept")
+    assert code == 2
+    assert "error: at ops.y.k = 3: every worker" in err
+    assert len(Path("kept/points.jsonl").read_text().splitlines()) == 7
+
+
+def test_the_pool_blames_no_neighbour_of_a_point_that_takes_all_the_memory(monkeypatch):
+    alive, greedy = [], {1, 2, 3, 4, 5, 7}
+
+    class Worker:
+        def __init__(self, inbox):
+            self.inbox, self.task = inbox, None
+            alive.append(self)
+
+        def send(self, message):
+            pass
+
+        def end(self):
+            alive.remove(self)
+
+    class Inbox:
+        def get(self):
+            """The system kills the others first."""
+            busy = sorted((w for w in alive if w.task), key=lambda w: w.task[0] in greedy)
+            return busy[0], None if busy[-1].task[0] in greedy else b'{"row": {}, "sources": []}'
+
+    monkeypatch.setattr(pool, "_Worker", Worker)
+    monkeypatch.setattr(pool.queue, "SimpleQueue", Inbox)
+    finished = {}
+    with pytest.raises(tilespad.TilespadError) as failure:
+        finished.update(pool._pooled({}, deque((n, {"k": n}) for n in range(10)), 2))
+    assert sorted(finished) == [0, 6, 8, 9]
+    assert set(map(int, re.findall(r"k = (\d)", str(failure.value)))) == greedy
+
+
+@pytest.mark.parametrize(
+    ("scheme", "past", "reason"),
+    [
+        ("tcp", 0, "dask scheduler"),
+        ("tls", 0, "needs certificates"),
+        ("ucx", 0, "ucx"),
+        ("http", 0, "scheme"),
+        ("tcp", 2**16, "a port from 1 to 65535"),
+    ],
+)
+def test_an_unusable_scheduler_is_bad_input(cli, monkeypatch, scheme, past, reason):
     pytest.importorskip("distributed")
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
-        address = f"tcp://127.0.0.1:{held.getsockname()[1]}"
+        address = f"{scheme}://127.0.0.1:{held.getsockname()[1] + past}"
         code, _, err = cli("sweep", "fp16-lanes", "--scheduler", address)
     assert code == 2
-    assert f"scheduler {address}: cannot connect" in err
+    assert reason in err.partition(f"scheduler {address}: cannot connect")[2]
 
 
 def test_without_dask_the_message_names_the_extra(cli, monkeypatch):
