@@ -17,7 +17,7 @@ from tilespad._support.schema import lowered, plain
 from tilespad._support.sweeps import CHIPS_FRONT, METRICS, SCHEDULES_FRONT, Point, rank
 from tilespad._support.version import FORMAT, VERSION
 from tilespad.sim.inputs.onnx_import import Converted
-from tilespad.sim.inputs.workload import Request, Workload, sweep_table
+from tilespad.sim.inputs.workload import Request, sweep_table
 from tilespad.sim.studies.sweep.cluster import cluster_rows
 from tilespad.sim.studies.sweep.command import recorded
 from tilespad.sim.studies.sweep.dependencies import Dependencies
@@ -126,7 +126,7 @@ def run_sweep(request: Request, question: Question, execution: Execution) -> dic
         "vary": grid,
         "objective": goal.objective_among(points),
         "limits": goal.limits,
-        **_conclusions(grid, points, goal, overridden, workload),
+        **_conclusions(grid, points, goal, overridden),
         "points": points,
     }
 
@@ -189,10 +189,13 @@ def _rows(job: Job, grid: Grid, execution: Execution, dependencies: Dependencies
 
 
 def _conclusions(
-    grid: Grid, points: list[Point], goal: Goal, overridden: Container[str], workload: Workload
+    grid: Grid, points: list[Point], goal: Goal, overridden: Container[str]
 ) -> dict[str, Any]:
     """Also marks each feasible point as on the front or not, and within the limits or not."""
     feasible = [point for point in points if "cycles" in point]
+    no_effect = list(without_effect(grid, points, overridden))
+    for point in feasible:
+        del point["usage"]
     over = list(CHIPS_FRONT if varies_hardware(grid) else SCHEDULES_FRONT)
     costs = [tuple(METRICS[name](point) for name in over) for point in feasible]
     front = front_of(costs)
@@ -203,5 +206,5 @@ def _conclusions(
     return {
         "best": copy.deepcopy(best),
         "pareto_over": over,
-        "no_effect": list(without_effect(grid, points, overridden, workload)),
+        "no_effect": no_effect,
     }

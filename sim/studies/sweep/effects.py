@@ -1,42 +1,27 @@
-"""Which varied keys made no difference, and what hid them."""
+"""Which varied keys made no difference, and why."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any
 
-from tilespad._support.errors import TilespadError
 from tilespad._support.grids import Grid, paths_of
 from tilespad._support.sweeps import METRICS, Point, clocks_differ, has_metric
-from tilespad.sim.graph.groups import placed_groups
-from tilespad.sim.inputs.op_names import OpNames
-from tilespad.sim.inputs.settings import parts_of, schedule_key
-from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.studies.sweep.grid import root_of
+from tilespad.sim.inputs.settings import spelling
+from tilespad.sim.studies.sweep.usage import Usage
 
 # A hidden unit still shows in the first and last tile, so exact equality would miss most cases.
 _NEGLIGIBLE = 0.01
 _ROOM = re.compile(r"hardware\.(scratchpad\.(bytes|count)|sram\.[^.]+\.bytes)")
 # What these are for is the energy or the area.
 _PRICE = re.compile(
-    r"hardware\.(technology_nm|(energy|area|scaling)\..+|.+\.(pj_per_byte|leakage_mw|bank_bytes))"
+    r"hardware\.(technology_nm|(energy|area|scaling|memory\.energy)\..+|.+\.(pj_per_byte|leakage_mw|bank_bytes))"
 )
-_NOT_FOR_GRAPHS = (
-    (
-        "hardware.scratchpad.buffers",
-        "the planner chooses the buffers; vary schedule.buffers to bind it",
-    ),
-    (
-        ("hardware.l2.", "hardware.acp.", "hardware.cache."),
-        'only schedule.plan = "ops" uses the caches',
-    ),
-)
-_UNTILED = {"host": "runs on the host", "folded": "is folded into a constant", "view": "is a view"}
 _SIDE_EFFECTS = {"energy_pj": "energy", "area_mm2": "area", "max_abs": "numerical error"}
 
 
 def without_effect(
-    grid: Grid, points: Sequence[Point], overridden: Container[str], workload: Workload
+    grid: Grid, points: Sequence[Point], overridden: Container[str]
 ) -> Iterator[dict[str, Any]]:
     """The keys that move the time by less than 1%, whatever the other keys are."""
     stride = len(points)
@@ -53,15 +38,7 @@ def without_effect(
         paths = paths_of(key)
         if any(others.values()) and all(_PRICE.fullmatch(path.lower()) for path in paths):
             continue  # it did all that it is for
-        units = Counter(point["bottleneck"] for line in compared for point in line)
-        bottleneck = units.most_common(1)[0][0]
-        why = f"the bottleneck is {'mostly ' * (len(units) > 1)}{bottleneck}"
-        is_room = all(_ROOM.fullmatch(path.lower()) for path in paths)
-        if is_room and not _largest_change(compared, "scratchpad_peak_bytes"):
-            why = f"a tile that fits gains nothing from more room, and {why}"
-        reasons = [] if change else [_why_unused(path, workload) for path in paths]
-        if reasons and all(reasons):
-            why = "; ".join(dict.fromkeys(reasons))
+        why, bottleneck = _why(paths, compared, has_changed=change > 0)
         if not any(point["cycles"]["total"] for line in compared for point in line):
             why = "no op needs any cycles"
         if key in overridden and not change:
@@ -86,30 +63,40 @@ def _what_changed(pace: str, change: float, others: dict[str, float]) -> str:
     return f"{what}, though it changed the {' and '.join(words)}" if words else what
 
 
-def _why_unused(path: str, workload: Workload) -> str:
-    """Why the plan has no use for the path; empty if it has."""
-    if root_of(path) == "ops" and schedule_key(path):
-        return _why_untiled(path, workload)
-    if workload.schedule.plan == "graph":
-        return next((text for start, text in _NOT_FOR_GRAPHS if path.lower().startswith(start)), "")
-    shared = [name for name, sram in workload.hardware.sram.items() if sram.shared]
-    is_unused = path.lower().startswith(tuple(f"hardware.sram.{name}." for name in shared))
-    return 'only schedule.plan = "graph" puts anything in a shared SRAM' * is_unused
+def _why(paths: Sequence[str], lines: list[list[Point]], *, has_changed: bool) -> tuple[str, str]:
+    """The reason, and the commonest bottleneck. That is blamed only if some unit's work changes."""
+    points = [point for line in lines for point in line]
+    using = [line for line in lines if not all(_is_unused(paths, point) for point in line)]
+    units = Counter(point["bottleneck"] for line in using or lines for point in line)
+    bottleneck = units.most_common(1)[0][0]
+    keys = list(map(spelling, paths))
+
+    def varies(value_of: Callable[[Usage], object]) -> bool:
+        return any(len({value_of(point["usage"]) for point in line}) > 1 for line in lines)
+
+    is_hidden = has_changed or varies(lambda usage: usage["work"])
+    if not using and not is_hidden:
+        reasons = (dict.fromkeys(p["usage"]["unused"][path] for p in points) for path in paths)
+        return "; ".join(dict.fromkeys(map(", or else ".join, reasons))), bottleneck
+
+    why = f"the bottleneck is {'mostly ' * (len(units) > 1)}{bottleneck}"
+    if all(map(_PRICE.fullmatch, keys)) and not is_hidden:
+        return "it bears only on energy or area, and prices nothing at these points", bottleneck
+    if all(map(_ROOM.fullmatch, keys)) and not _largest_change(lines, "scratchpad_peak_bytes"):
+        why = "a tile that fits gains nothing from more room" + f", and {why}" * is_hidden
+    elif not is_hidden:
+        why = "every unit works and waits just as long at each of its values"
+        is_capacity = set(keys) <= points[0]["usage"]["hit_lines"].keys()
+        if is_capacity and not varies(lambda usage: tuple(usage["hit_lines"].values())):
+            hits = any(point["usage"]["hit_lines"][key] for point in points for key in keys)
+            why = "as many lines hit at each size" if hits else "no line hits at any of these sizes"
+    if 0 < len(using) < len(lines):
+        why = f"only {sum(map(len, using)):,} of {len(points):,} points use it, and there {why}"
+    return why, bottleneck
 
 
-def _why_untiled(key: str, workload: Workload) -> str:
-    """Why the op that the key names has no use for a schedule; empty if it has."""
-    listed = workload.graph.listed()
-    try:
-        position, _ = OpNames(node.name for node, _ in listed).find(parts_of(key)[1:])
-    except TilespadError:  # another setting has renamed it
-        return ""
-    node, index = listed[position]
-    group = placed_groups(workload.graph, workload.hardware)[index]
-    if node is not group.nodes[0]:
-        return f"{node.label} is part of {group.nodes[0].label}"
-    fate = _UNTILED.get(group.placement)
-    return f"{group.nodes[0].label} {fate}" if fate else ""
+def _is_unused(paths: Sequence[str], point: Point) -> bool:
+    return all(path in point["usage"]["unused"] for path in paths)
 
 
 def _largest_change(lines: list[list[Point]], metric: str) -> float:

@@ -12,6 +12,7 @@ from tilespad.sim.inputs.settings import spelling
 from tilespad.sim.inputs.workload import Request, Workload, open_workload, origin_of
 from tilespad.sim.run.accuracy import Accuracy
 from tilespad.sim.run.runner import Options, run_workload
+from tilespad.sim.studies.sweep.usage import usage_of
 from tilespad.sim.studies.sweep.values import identity
 from tilespad.tiling.schedule import Schedule
 
@@ -66,7 +67,8 @@ class Job:
                 return {"infeasible": self.reason(error)}
             with located(f"at {described(settings)}"):
                 raise
-        return _row(outcome.result, workload)
+        usage = usage_of(settings, outcome.result, workload)
+        return _row(outcome.result, workload) | {"usage": usage}
 
     def reason(self, error: TilespadError) -> str:
         """The message without the workload's path, which says nothing about the point."""
