@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilespad.reports.comparison.figures import op_bars, total_bars
-from tilespad.reports.comparison.matching import Run, speedup
+from tilespad.reports.comparison.matching import Run
 from tilespad.reports.comparison.tables import comparison_notes, comparison_tables
+from tilespad.reports.comparison.verdict import verdict_of
 
 
 def comparison_content(runs: Sequence[Run]) -> dict[str, Any]:
     """By the names that the template uses."""
-    shown = min(range(1, len(runs)), key=lambda index: runs[index].result["time_seconds"])
-    cycles = (runs[index].result["cycles"]["total"] for index in (0, shown))
     return {
         "runs": runs,
-        "rival": runs[shown],
-        "speedup": speedup(runs, shown, *cycles),
+        "verdict": verdict_of(runs),
         "notes": comparison_notes(runs),
         "tables": comparison_tables(runs),
         "total_bars": total_bars(runs),

@@ -1,11 +1,11 @@
-"""Several runs against the first: their ops matched up, their speed-ups, and their settings."""
+"""Several runs against the first: their ops matched up, and their speed-ups."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilespad.reports.common.wording import PHASES, Document
 from tilespad.reports.run.groups import fusions
-from tilespad.reports.run.settings import OpKey, keyed_ops, settings_of
+from tilespad.reports.run.settings import OpKey, keyed_ops
 
 
 class Run(NamedTuple):
@@ -80,14 +80,6 @@ def matched_ops(runs: Sequence[Run]) -> list[Match]:
         Match(keys, [[ops[key] for key in keys if key in ops] for ops in keyed])
         for keys in ordered.values()
     ]
-
-
-def differing_settings(runs: Sequence[Run]) -> dict[str, list[str | None]]:
-    """Each dotted path that is not the same in all runs, with its values; None where it is unset."""
-    tables = [settings_of(run.result) for run in runs]
-    paths = dict.fromkeys(path for table in tables for path in table)
-    values = {path: [table.get(path) for table in tables] for path in paths}
-    return {path: found for path, found in values.items() if len(set(found)) > 1}
 
 
 def _work(op: Document) -> tuple[str, list[Any]]:

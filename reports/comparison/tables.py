@@ -1,6 +1,6 @@
 """The tables of a comparison's page."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tilespad.reports.common.tables import (
     BLANK,
@@ -8,23 +8,32 @@ from tilespad.reports.common.tables import (
     PHASE_HEADERS,
     Cell,
     Table,
-    area_cell,
     count_cell,
-    energy_cell,
-    power_cell,
-    size_cell,
     speedup_cell,
-    utilisation_cell,
 )
-from tilespad.reports.common.wording import PHASES, micro, spoken, time_text
+from tilespad.reports.common.wording import (
+    PHASES,
+    Document,
+    area_text,
+    energy_text,
+    micro,
+    power_mw,
+    power_text,
+    size_text,
+    speedup_text,
+    spoken,
+    time_text,
+    told_apart,
+    utilisation_text,
+)
 from tilespad.reports.comparison.matching import (
     Match,
     Run,
-    differing_settings,
     matched_ops,
     op_speedup,
     speedup,
 )
+from tilespad.reports.comparison.settings import differences
 from tilespad.reports.run.intervals import can_overlap, is_hidden, running_cycles
 from tilespad.reports.run.memories import dram_traffic_bytes
 
@@ -33,13 +42,11 @@ _NOTABLY_LONGER = 1.05
 
 def comparison_tables(runs: Sequence[Run]) -> dict[str, Table]:
     """By the id that each has in the page."""
-    settings = [
-        [Cell(path), *(Cell("unset" if value is None else value) for value in values)]
-        for path, values in differing_settings(runs).items()
-    ]
+    differing, caption = differences([run.result for run in runs])
+    settings = [[Cell(path), *map(Cell, texts)] for path, texts in differing.items()]
     return {
         "runs": _runs(runs),
-        "settings": Table(["setting", *map(_name, runs)], settings),
+        "settings": Table(["setting", *map(_name, runs)], settings, caption),
         "phases": _phases(runs),
         "ops": _ops(runs),
     }
@@ -73,30 +80,43 @@ def _name(run: Run) -> str:
 
 
 def _runs(runs: Sequence[Run]) -> Table:
-    multiplies = any(run.result.get("matrix_utilisation") for run in runs)
-    rows = []
-    for index, run in enumerate(runs):
-        dram_bytes = dram_traffic_bytes(run.result)
-        result, total = run.result, run.result["cycles"]["total"]
-        rows.append(
-            [
-                Cell(_name(run)),
-                speedup_cell(speedup(runs, index, runs[0].result["cycles"]["total"], total)),
-                count_cell(total),
-                Cell(micro(time_text(result["time_seconds"])), result["time_seconds"]),
-                energy_cell(result["energy_pj"]["total"]),
-                power_cell(result["energy_pj"]["total"], result["time_seconds"]),
-                area_cell(result.get("area_mm2", {}).get("total")),
-                size_cell(result["traffic_bytes"]["read"] + result["traffic_bytes"]["written"]),
-                BLANK if dram_bytes is None else size_cell(dram_bytes),
-                size_cell(result["scratchpad_peak_bytes"]),
-                *[utilisation_cell(result)] * multiplies,
-                Cell(result["bottleneck"]),
-            ]
-        )
-    headers = ["run", "speed-up", "cycles", "time", "energy", "power", "area", "moved"]
-    headers += ["DRAM traffic", "scratchpad peak", *["matrix use"] * multiplies]
-    return Table([*headers, "bottleneck"], rows)
+    def column(
+        value_of: Callable[[Document], float | None], text: Callable[[float, int], str]
+    ) -> list[Cell]:
+        values = [value_of(run.result) for run in runs]
+        texts = iter(told_apart([value for value in values if value is not None], text))
+        return [BLANK if value is None else Cell(micro(next(texts)), value) for value in values]
+
+    totals = [run.result["cycles"]["total"] for run in runs]
+    speedups = [speedup(runs, index, totals[0], total) for index, total in enumerate(totals)]
+    ratios = iter(told_apart([ratio for ratio in speedups if ratio], _speedup_text))
+    columns = {
+        "run": [Cell(_name(run)) for run in runs],
+        "speed-up": [Cell(next(ratios), x) if x else speedup_cell(None) for x in speedups],
+        "cycles": list(map(count_cell, totals)),
+        "time": column(lambda r: r["time_seconds"], time_text),
+        "energy": column(lambda r: r["energy_pj"]["total"], energy_text),
+        "power": column(lambda r: power_mw(r["energy_pj"]["total"], r["time_seconds"]), power_text),
+        "area": column(lambda r: r.get("area_mm2", {}).get("total"), area_text),
+        "moved": column(
+            lambda r: r["traffic_bytes"]["read"] + r["traffic_bytes"]["written"], size_text
+        ),
+        "DRAM traffic": column(dram_traffic_bytes, size_text),
+        "scratchpad peak": column(lambda r: r["scratchpad_peak_bytes"], size_text),
+        "matrix use": column(lambda r: r.get("matrix_utilisation") or None, _use_text),
+        "bottleneck": [Cell(run.result["bottleneck"]) for run in runs],
+    }
+    if not any(cell.value for cell in columns["matrix use"]):
+        del columns["matrix use"]
+    return Table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def _speedup_text(ratio: float, digits: int) -> str:
+    return speedup_text(ratio) if digits == 3 else f"{ratio:,.{digits - 1}f}\u00d7"
+
+
+def _use_text(share: float, digits: int) -> str:
+    return utilisation_text(share) if digits == 3 else f"{100 * share:.{digits - 1}g}%"
 
 
 def _phases(runs: Sequence[Run]) -> Table:
