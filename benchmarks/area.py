@@ -1,4 +1,4 @@
-"""The tables of docs/area.md: python benchmarks/area.py [CACTI.csv]
+"""The tables of docs/model/area.md: python benchmarks/area.py [CACTI.csv]
 
 Area, power and frames a second beside NVIDIA's estimates for NVDLA (nvdla/doc, doc/primer.rst) and
 Gemmini's breakdown (Genc et al., DAC 2021, figure 6, second hand); with a table, beside CACTI too.

@@ -8,7 +8,7 @@ import tilespad
 from tilespad.accel.isa.dtypes import ALL, FLOATS, NUMBERS
 from tilespad.ops.library.catalog import BUILT_IN, operator_named
 
-PAGE = Path(__file__).with_name("operators.md")
+PAGE = Path(__file__).parent / "reference/operators.md"
 MARKER = "<!-- docs/generate_operators.py writes everything below this line. -->\n"
 
 # The others have the vector and matrix units of one of these.

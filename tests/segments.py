@@ -1,4 +1,4 @@
-"""Hand-made segments, on the chip that docs/system.md works its cases on.
+"""Hand-made segments, on the chip that docs/model/memories.md works its cases on.
 
 A tile is 3,200 bytes, or 100 beats. Alone, its transfer takes 10 cycles of set-up, the memory's
 latency, the beats, and 2 cycles of pipeline.

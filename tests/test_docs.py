@@ -22,7 +22,7 @@ from tilespad.ops.language.definition import DEFINED
 
 pytestmark = pytest.mark.usefixtures("hasty_mapper")
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 SET_UP = re.compile(r"python3 -m venv \.venv && \.venv/bin/pip install [^&]+&& \.venv/bin/")
 # Nothing for a shell to expand or redirect.
@@ -37,7 +37,7 @@ def in_shell(script):
     assert done.returncode == 0, f"{script}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_blocks_run_and_links_resolve(page, tmp_path, cli, monkeypatch):
     monkeypatch.setattr("tilespad.reports.folder.FORMATS", ["svg"])  # the others only take time
     text = page.read_text(encoding="utf-8")
@@ -79,9 +79,12 @@ def test_ci_runs_the_readmes_test_command():
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"docs/{page.name}" in PAGES[0].read_text(encoding="utf-8") for page in PAGES[1:])
+    assert all(
+        f"({page.relative_to(ROOT).as_posix()})" in PAGES[0].read_text(encoding="utf-8")
+        for page in PAGES[1:]
+    )
 
 
 def test_every_public_name_is_documented():
-    usage = (ROOT / "docs" / "usage.md").read_text(encoding="utf-8")
+    usage = (ROOT / "docs/reference/commands.md").read_text(encoding="utf-8")
     assert all(f"`{name}" in usage for name in tilespad.__all__)

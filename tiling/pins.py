@@ -1,4 +1,4 @@
-"""`ops.NAME.schedule.mapping`: what a user fixes of one op's mapping. docs/mappings.md has more."""
+"""`ops.NAME.schedule.mapping`: what a user fixes of one op's mapping. docs/reference/scenarios.md has more."""
 
 import json
 from collections.abc import Mapping

@@ -82,7 +82,7 @@ class Interfaces(Table):
 
 
 class Schedule(Table):
-    """The `[schedule]` table. docs/scenarios.md explains each key."""
+    """The `[schedule]` table. docs/reference/scenarios.md explains each key."""
 
     plan: Annotated[Literal["ops", "graph"], Keyword] = "ops"
     tile: Annotated[str | int | tuple[int, ...], BeforeValidator(_tile)] = "fit"

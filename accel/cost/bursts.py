@@ -2,7 +2,7 @@
 
 A channel is an in-order pipeline, so a burst's timing follows from a few earlier ones: its
 `State`. Times are relative to the channel's latest address, which makes states recur.
-docs/timing.md gives the rules.
+docs/model/timing.md gives the rules.
 """
 
 from collections import deque

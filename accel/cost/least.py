@@ -50,7 +50,7 @@ def dma_cost(
     aligned_bytes: Any = None,
     stride_bytes: Any = None,
 ) -> LeastCost:
-    """Runs that start at multiples of `aligned_bytes`. docs/timing.md has the rules behind this."""
+    """Runs that start at multiples of `aligned_bytes`. docs/model/timing.md has the rules behind this."""
     dma, memory = hardware.dma, hardware.memory
 
     def touched(word_bytes: int) -> Any:

@@ -1,6 +1,6 @@
 """What a transfer takes on a DRAM device when it is alone, row by row and remembered.
 
-docs/dram.md gives the rules. Nothing here keeps a clock, so every core can share it.
+docs/model/memories.md gives the rules. Nothing here keeps a clock, so every core can share it.
 """
 
 import math

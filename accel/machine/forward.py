@@ -1,6 +1,6 @@
 """Fast-forward: where the chip's whole state recurs a few tiles later, skip the periods to come.
 
-Repeating times prove nothing, so all state is compared. docs/performance.md has the argument.
+Repeating times prove nothing, so all state is compared. docs/model/performance.md has the argument.
 """
 
 import math

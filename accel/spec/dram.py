@@ -1,4 +1,4 @@
-"""The DRAM's description: flat, or a device with channels, banks and rows. docs/dram.md explains it."""
+"""The DRAM's description: flat, or a device with channels, banks and rows. docs/model/memories.md explains it."""
 
 import re
 from typing import Annotated, Any, Literal, Self

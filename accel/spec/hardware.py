@@ -1,4 +1,4 @@
-"""The hardware description. Values come from presets; docs/hardware.md explains each key."""
+"""The hardware description. Values come from presets; docs/reference/hardware.md explains each key."""
 
 import re
 from collections.abc import Mapping

@@ -35,7 +35,7 @@ Sizes = Annotated[tuple[Annotated[Integer, Field(gt=0)], ...], BeforeValidator(o
 
 
 class Scenario(Table):
-    """The top level of a scenario. docs/scenarios.md explains each key."""
+    """The top level of a scenario. docs/reference/scenarios.md explains each key."""
 
     hardware: Any = None
     schedule: Schedule = Field(default_factory=Schedule)

@@ -1,4 +1,4 @@
-"""Adds the ops' measurements up into a result. docs/results.md describes its keys."""
+"""Adds the ops' measurements up into a result. docs/reference/results.md describes its keys."""
 
 import math
 from collections import Counter

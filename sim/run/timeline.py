@@ -49,7 +49,7 @@ class Timeline:
         return max((held for _, held in self._memories.get(memory, ())), default=0)
 
     def to_dict(self) -> TimelineEntry:
-        """docs/results.md describes its keys."""
+        """docs/reference/results.md describes its keys."""
         least, most = _SPANS_PER_LANE
         allowed = max(least, min(most, _SPANS_IN_ALL // max(1, len(self._tracks))))
         lanes = {lane: list(map(list, t.spans(allowed))) for lane, t in self._tracks.items()}

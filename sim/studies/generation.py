@@ -81,7 +81,7 @@ class Generation:
         return run_workload(open_workload(self.middle_step), Options(values=False, trace=True))
 
     def document(self, *, with_curves: bool) -> dict[str, Any]:
-        """docs/language-models.md describes its keys."""
+        """docs/reference/language-models.md describes its keys."""
         prompt, generate, batch = self._lengths.model_dump().values()
         steps = [(prompt, 0, batch), *((1, context, batch) for context in self._contexts)]
         curves = self._curve_steps() if with_curves else []

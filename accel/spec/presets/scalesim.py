@@ -1,4 +1,4 @@
-"""A SCALE-Sim configuration as a hardware table. docs/scalesim.md explains the mapping."""
+"""A SCALE-Sim configuration as a hardware table. docs/reference/scalesim.md explains the mapping."""
 
 import re
 from pathlib import Path

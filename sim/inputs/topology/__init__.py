@@ -1,1 +1,1 @@
-"""SCALE-Sim's topology files as workloads. docs/scalesim.md describes them."""
+"""SCALE-Sim's topology files as workloads. docs/reference/scalesim.md describes them."""

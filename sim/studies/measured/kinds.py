@@ -38,4 +38,6 @@ def _kind_of(sheet: Sheet) -> Kind:
         problem = f"the column {missing} is missing; add it to the header and the rows"
     else:
         problem = "no column says what was run; add some, such as m, n and k for a matmul"
-    raise TilespadError(f"{sheet.path}: line {sheet.line}: {problem} (see docs/validation.md)")
+    raise TilespadError(
+        f"{sheet.path}: line {sheet.line}: {problem} (see docs/reference/measurements.md)"
+    )

@@ -1,4 +1,4 @@
-"""Tables of ops whose tiling is unknown, and so left to the planner. docs/validation.md has them."""
+"""Tables of ops whose tiling is unknown, and so left to the planner. docs/reference/measurements.md has them."""
 
 import re
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Reading a table of measured transfers or tile pipelines. docs/calibration.md lists the columns."""
+"""Reading a table of measured transfers or tile pipelines. docs/reference/measurements.md lists the columns."""
 
 from dataclasses import dataclass
 from typing import Any

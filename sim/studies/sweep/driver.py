@@ -85,7 +85,7 @@ class Execution:
 
 
 def run_sweep(request: Request, question: Question, execution: Execution) -> dict[str, Any]:
-    """The saved form of the sweep. docs/sweeps.md describes its keys."""
+    """The saved form of the sweep. docs/reference/sweeps.md describes its keys."""
     table = sweep_table(request)
     stated = {
         lowered(k): table.pop(k) for k in list(table) if lowered(k) in ("objective", "limits")

@@ -1,4 +1,4 @@
-"""The sizes past which input is refused. docs/limits.md lists them for users."""
+"""The sizes past which input is refused. docs/model/evidence.md lists them for users."""
 
 TENSOR_ELEMENTS = 2**40
 TENSOR_RANK = 16

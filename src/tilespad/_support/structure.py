@@ -345,7 +345,7 @@ class ModelEntry(TypedDict):
 
 
 class SavedResult(Metrics, Heading):
-    """docs/results.md describes the keys."""
+    """docs/reference/results.md describes the keys."""
 
     peaks: Peaks
     bottleneck: str
@@ -402,7 +402,7 @@ class NoEffectEntry(TypedDict):
 
 
 class SavedSweep(Heading):
-    """docs/sweeps.md describes the keys."""
+    """docs/reference/sweeps.md describes the keys."""
 
     settings: NotRequired[dict[str, Any]]
     command: NotRequired[list[str]]

@@ -69,7 +69,7 @@ def test_factors_are_loaded_for_every_tile_unless_kept(plan, keep, times):
 @pytest.mark.parametrize(
     ("keys", "cycles"),
     [
-        # Two rows of 64 on 8 lanes: 16 vectors and 3 tree steps for each row. See docs/timing.md.
+        # Two rows of 64 on 8 lanes: 16 vectors and 3 tree steps for each row. See docs/model/timing.md.
         ({}, 16 * 13 + 2 * 2 * 3 + 2 + 30 + 3 * 6),
         ({"reduce_cycles": 5}, 16 * (13 + 2 * 5) + 2 * 2 * 3 + 2 + 30 + 3 * 6),
         # Side by side in 4 lanes each, they take 2 tree steps together.

@@ -3,7 +3,7 @@
 import pytest
 from helpers import scenario, timing
 
-ONE_TILE = scenario("relu", (1, 2048))  # 7,356 cycles; see docs/timing.md
+ONE_TILE = scenario("relu", (1, 2048))  # 7,356 cycles; see docs/model/timing.md
 
 
 def energy(workload=ONE_TILE, settings=None):

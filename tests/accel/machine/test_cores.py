@@ -76,7 +76,7 @@ def test_dealing_tiles_of_two_sizes():
     ("gigabytes_per_second", "load", "lost"), [(25.6, 360, 0), (12.8, 720, 320)]
 )
 def test_two_cores_share_the_dram(gigabytes_per_second, load, lost):
-    """The case in docs/system.md: each core's load alone takes 12.8 bytes a cycle."""
+    """The case in docs/model/memories.md: each core's load alone takes 12.8 bytes a cycle."""
     settings = IN_PLACE | {"schedule.interface": "acp", "schedule.tile": 2048, "hardware.cores": 2}
     settings["hardware.memory.gigabytes_per_second"] = gigabytes_per_second
     result = timing(scenario("relu", (2, 2048)), settings)

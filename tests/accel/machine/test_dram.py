@@ -232,7 +232,7 @@ def test_each_key_of_a_device_moves_a_result_and_is_in_the_manual(path, value):
         return energy_pj(tally, hardware)["dram"] if path[0] == "energy" else tally.cycles.total()
 
     assert any(outcome(streams, before) != outcome(streams, after) for streams in cases)
-    assert f"{path[-1]}`" in (ROOT / "docs" / "dram.md").read_text()
+    assert f"{path[-1]}`" in (ROOT / "docs/reference/hardware.md").read_text()
 
 
 def test_a_device_sets_the_peak_whatever_was_inherited():

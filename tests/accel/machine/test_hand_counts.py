@@ -1,4 +1,4 @@
-"""The cases that docs/timing.md works out by hand."""
+"""The cases that docs/model/timing.md works out by hand."""
 
 import pytest
 from helpers import scenario, timing

@@ -1,4 +1,4 @@
-"""DMA, the coherent port and the private cache. docs/system.md works out the first cases."""
+"""DMA, the coherent port and the private cache. docs/model/memories.md works out the first cases."""
 
 from types import SimpleNamespace
 

@@ -1,4 +1,4 @@
-"""Homes, multicast and fetches. Every figure is worked out from the rules of docs/system.md."""
+"""Homes, multicast and fetches. Every figure is worked out from the rules of docs/model/memories.md."""
 
 import itertools
 

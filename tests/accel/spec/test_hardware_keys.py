@@ -251,7 +251,7 @@ def test_each_key_moves_a_result(key, own_operators):
 
 
 def test_the_manual_has_every_key():
-    manual = (ROOT / "docs" / "hardware.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/hardware.md").read_text(encoding="utf-8")
     rows = "".join(line for line in manual.splitlines() if line.startswith("| `"))
     names = {re.sub(r"(?<=_cycles)\.\w+", ".CLASS", key) for key in KEYS}
     assert [name for name in names if f"`{name}`" not in rows] == []

@@ -3,7 +3,7 @@ import runpy
 import pytest
 from helpers import ROOT
 
-STALE = "docs/operators.md is out of date; run `python docs/generate_operators.py`"
+STALE = "docs/reference/operators.md is out of date; run `python docs/generate_operators.py`"
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def is_attention_outside(node, given, inputs):
 
 
 def due_placement(node, inputs, outputs):
-    """From the limits that docs/onnx.md lists, and not from the importer."""
+    """From the limits that docs/reference/onnx.md lists, and not from the importer."""
     op, x = node.op_type, inputs[0] if inputs else None
     given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
     if op in FOLDED:
@@ -114,9 +114,10 @@ def test_node_tests_pass_and_the_manual_counts_them():
     assert not failures, failures
     assert counts["accelerator"] > 300
 
-    manual = (ROOT / "docs" / "onnx.md").read_text()
+    manual = (ROOT / "docs/reference/onnx.md").read_text()
     assert not [op for op in MAPPED if not re.search(rf"\b{op}\b", manual)]
     if f"onnx=={onnx.__version__}\n" in (ROOT / ".ci" / "constraints.txt").read_text():
         assert {case.model.graph.node[0].op_type for case in cases} == MAPPED
+        manual = (ROOT / "docs/model/evidence.md").read_text().partition("### ONNX models")[2]
         assert f"onnx {onnx.__version__} has {len(cases)} " in manual
         assert {k: int(n) for k, n in re.findall(r"^\| (\w+) \| (\d+) \|", manual, re.M)} == counts

@@ -188,6 +188,6 @@ def test_other_files_are_refused(saved):
 
 def test_the_manuals_example_runs():
     imported("torch")
-    page = (ROOT / "docs" / "pytorch.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/pytorch.md").read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)), {})
     assert Path("model.pt2").exists()

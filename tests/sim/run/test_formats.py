@@ -28,7 +28,7 @@ def product(dtype):
 def test_edge_npu_runs_each_format_at_its_rate(dtype, rate, folds, passes):
     result = timing(product(dtype), IN_TURN, "edge-npu")
     busy_cycles = result["units"]["core0.matrix"]["busy_cycles"]
-    assert busy_cycles == (folds * SIDE + 3 * 32 - 2) * passes  # docs/timing.md
+    assert busy_cycles == (folds * SIDE + 3 * 32 - 2) * passes  # docs/model/timing.md
     assert result["peaks"]["multiply_adds_per_cycle_by_format"] == {dtype: 1024 * rate}
     possible = 1024 * max(1, rate) * result["cycles"]["total"]
     assert result["matrix_utilisation"] == pytest.approx(SIDE**3 / possible)

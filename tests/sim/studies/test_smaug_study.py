@@ -1,4 +1,4 @@
-"""The table in docs/smaug-study.md is what that page's commands give."""
+"""The table in docs/model/smaug-study.md is what that page's commands give."""
 
 import json
 import shlex
@@ -32,10 +32,12 @@ def row(name, result, baseline):
 
 
 def test_the_table_is_what_the_commands_give(cli):
-    page = (ROOT / "docs" / "smaug-study.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/model/smaug-study.md").read_text(encoding="utf-8")
     commands = [shlex.split(line) for line in page.splitlines() if line.startswith("tilespad run")]
     results = [json.loads(cli(*words[1:], "--timing-only", "--json", "-")[1]) for words in commands]
     baseline = results[0]["cycles"]["total"]
     table = HEADER + "".join(row(*pair, baseline) for pair in zip(PAPER, results, strict=True))
     is_current = table in page
-    assert is_current, f"docs/smaug-study.md should have this table; check its text too:\n\n{table}"
+    assert is_current, (
+        f"docs/model/smaug-study.md should have this table; check its text too:\n\n{table}"
+    )
