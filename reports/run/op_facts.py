@@ -56,10 +56,9 @@ def facts_of(op: Document, total_cycles: int) -> list[Fact]:
 
 
 def unit_shares(op: Document) -> dict[str, float]:
-    """The share of its span for which each unit worked on it."""
-    first, end = op.get("span") or interval_of(op)
-    working = op.get("unit_cycles", {})
-    return {unit: min(1, cycles / max(1, end - first)) for unit, cycles in working.items()}
+    """Of the time that it ran or, if the chip also waited for its weights, that it owns."""
+    whole = max(1, running_cycles(op), op["cycles"]["total"])
+    return {unit: min(1, cycles / whole) for unit, cycles in op.get("unit_cycles", {}).items()}
 
 
 def _tensors(tensors: list[Document]) -> list[str]:

@@ -3,7 +3,14 @@
 from typing import Any
 
 from tilespad._support.grids import by_path, chosen
-from tilespad.reports.common.tables import PHASE_HEADERS, Cell, Table, error_cells, phase_cells
+from tilespad.reports.common.tables import (
+    PHASE_HEADERS,
+    Cell,
+    Table,
+    count_cell,
+    error_cells,
+    phase_cells,
+)
 from tilespad.reports.common.wording import Document, micro
 from tilespad.reports.sweep.measures import MEASURES, tabled
 from tilespad.reports.sweep.wording import (
@@ -40,9 +47,9 @@ def points_table(sweep: Document, listed: list[int]) -> Table:
     measures = [MEASURES[name] for name in tabled(sweep, in_full=True) if name != "cycles"]
     texts = zip(*(measure.texts(feasible) for measure in measures), strict=True)
     is_judged = any("accuracy" in point for point in feasible)
-    headers = [*["point"] * is_named, *paths, "standing", PHASE_HEADERS[-1]]
+    headers = [*["point"] * is_named, *paths, "rank", PHASE_HEADERS[-1]]
     headers += [*(measure.title for measure in measures), *["max ULP", "max abs"] * is_judged]
-    headers += [*PHASE_HEADERS[:-1], "bottleneck", "command"]
+    headers += [*PHASE_HEADERS[:-1], "bottleneck", "standing", "command"]
     rows = []
     for place in places:
         point, command = points[place], point_command(sweep, points[place])
@@ -53,10 +60,11 @@ def points_table(sweep: Document, listed: list[int]) -> Table:
             continue
         *phases, total = phase_cells(point["cycles"])
         standing = standing_text(sweep, point, "over a limit")
-        row += [Cell(f"{ranks[place]:,}", ranks[place], standing), total]
+        row += [count_cell(ranks[place]), total]
         row += [Cell(micro(t), m.of(point)) for m, t in zip(measures, next(texts), strict=True)]
         row += error_cells(point.get("accuracy")) if is_judged else ()
-        rows.append([*row, *phases, Cell(bottleneck_text(point)), Cell(command, is_code=True)])
+        row += [*phases, Cell(bottleneck_text(point)), Cell(standing, ranks[place])]
+        rows.append([*row, Cell(command, is_code=True)])
     caption = (
         f"The best {len(listed):,} of {len(points):,} points. The JSON and the CSV have all, and "
         "the others' commands differ from these only in their values."

@@ -17,7 +17,7 @@ function describe(panel, run, place) {
     element("dl", {},
       ...(op.group ? [fact("Fused group", element("span", {}, ...op.group.map(link)))] : []),
       ...op.facts.map(([title, lines]) => fact(title, ...lines)),
-      ...(op.units.length ? [fact("At work, of its span", ...op.units.map(meter))] : []),
+      ...(op.units.length ? [fact("Units at work", ...op.units.map(meter))] : []),
     ),
   );
 }
