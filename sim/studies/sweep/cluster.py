@@ -1,12 +1,13 @@
 """Running points on a Dask cluster."""
 
+import asyncio
 import itertools
 import logging
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any
 
@@ -20,8 +21,12 @@ _BATCHES_PER_THREAD = 4  # submitted at a time, so that the scheduler does not h
 _LEAST_THREADS = 8  # assumed, so that workers that join find work
 _BATCH_SECONDS = 0.3  # a round trip through the scheduler takes longer than a quick point
 _MOST_IN_A_BATCH = 32
+_ADDRESS_MEND = (
+    "start one with `dask scheduler`, and give the address that it prints, such as "
+    "tcp://127.0.0.1:8786"
+)
 _TLS_MEND = (
-    "name their files in Dask's configuration, as distributed.comm.tls.ca-file, .client.cert and "
+    "name the files in Dask's configuration, as distributed.comm.tls.ca-file, .client.cert and "
     ".client.key"
 )
 
@@ -56,29 +61,49 @@ def cluster_rows(
 def _connected(address: str) -> Any:
     import distributed
 
-    mend = (
-        "start one with `dask scheduler`, and give the address that it prints, such as "
-        "tcp://127.0.0.1:8786"
-    )
     try:
         with warnings.catch_warnings(action="ignore"):  # they repeat the error
-            # Given an unusable address, Client leaves a half-made object that is slow to close.
-            scheme, _ = distributed.comm.parse_address(address)
             distributed.comm.normalize_address(address)
-            if scheme != "inproc":
-                host, port = distributed.comm.get_address_host_port(address)
-                if not host or not 0 < port < 2**16:  # or it would wrap round to another port
-                    raise ValueError("it needs a host, and a port from 1 to 65535")
-            if scheme in ("tls", "wss"):
-                usual, mend = mend, _TLS_MEND
-                context = distributed.Security().get_connection_args("client")["ssl_context"]
-                if scheme == "tls" and context is None:
-                    raise ValueError("TLS needs certificates")
-                mend = usual
+            if not address.startswith("inproc://"):
+                _check_peer(address)
             return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except Exception as error:  # each protocol, and each kind of wrong peer, fails in its own way
-        reason = str(error).partition("\n")[0] or type(error).__name__
+        reason = str(error).partition("\n")[0] or "no scheduler answers"
+        mend = _TLS_MEND if isinstance(error, _Uncertified) else _ADDRESS_MEND
         raise TilespadError(f"scheduler {address}: cannot connect ({reason}); {mend}") from None
+
+
+class _Uncertified(Exception):
+    """Dask's configuration names no certificates, or some that cannot be read."""
+
+
+def _check_peer(address: str) -> None:
+    import distributed
+
+    host, port = distributed.comm.get_address_host_port(address)
+    if not host or not 0 < port < 2**16:  # or it would wrap round to another port
+        raise ValueError("it needs a host, and a port from 1 to 65535")
+    try:
+        security = distributed.Security().get_connection_args("client")
+    except OSError as error:
+        raise _Uncertified(f"a certificate cannot be read: {error.strerror}") from None
+    if address.startswith("tls://") and security["ssl_context"] is None:
+        raise _Uncertified("TLS needs certificates")
+    with ThreadPoolExecutor(1) as thread:  # a notebook's own has an event loop already
+        kind = thread.submit(asyncio.run, _kind_of_peer(address, security)).result()
+    if kind != "Scheduler":
+        raise ValueError(f"a Dask {kind} answers there")
+
+
+async def _kind_of_peer(address: str, security: dict[str, Any]) -> str:
+    """Client would wait for ever on a server that accepts and then says nothing."""
+    import distributed
+
+    async with (
+        asyncio.timeout(_CONNECT_SECONDS),
+        distributed.rpc(address, connection_args=security) as peer,
+    ):
+        return str((await peer.identity())["type"])
 
 
 def _rows(client: Any, tasks: deque[Task], parcel: Parcel) -> Iterator[tuple[int, Row]]:

@@ -59,6 +59,11 @@ def nothing_runs(tmp_path, monkeypatch):
     assert not Path("ran").exists()
 
 
+def test_an_output_never_replaces_the_file(saved, cli):
+    code, _, err = cli("run", saved[1], "--json", saved[1])
+    assert (code, "would overwrite an input" in err) == (2, True)
+
+
 def edited(path, changes):
     """A compressed copy. A change is the new bytes, or a function that edits the parsed JSON."""
     with zipfile.ZipFile(path) as old:

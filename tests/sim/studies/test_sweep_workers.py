@@ -273,6 +273,7 @@ def test_the_pool_blames_no_neighbour_of_a_point_that_takes_all_the_memory(monke
     ("scheme", "past", "reason"),
     [
         ("tcp", 0, "dask scheduler"),
+        ("silent", 0, "no scheduler answers"),
         ("tls", 0, "needs certificates"),
         ("ucx", 0, "ucx"),
         ("http", 0, "scheme"),
@@ -284,6 +285,9 @@ def test_an_unusable_scheduler_is_bad_input(cli, monkeypatch, scheme, past, reas
     monkeypatch.setattr(cluster, "_CONNECT_SECONDS", 0.2)
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
+        if scheme == "silent":
+            held.listen()
+            scheme = "tcp"
         address = f"{scheme}://127.0.0.1:{held.getsockname()[1] + past}"
         code, _, err = cli("sweep", "fp16-lanes", "--scheduler", address)
     assert code == 2
