@@ -11,7 +11,11 @@ from tilespad.reports.comparison.verdict import verdict_of
 
 def comparison_content(runs: Sequence[Run]) -> dict[str, Any]:
     """By the names that the template uses."""
+    reasons: dict[str, list[str]] = {}
+    for run in runs:
+        reasons.setdefault(run.result["bottleneck_reason"], []).append(run.letter)
     return {
+        "reasons": reasons,
         "runs": runs,
         "verdict": verdict_of(runs),
         "notes": comparison_notes(runs),

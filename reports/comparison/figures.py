@@ -70,9 +70,8 @@ def op_bars(runs: Sequence[Run]) -> Bars:
         ratio = op_speedup(runs, index, match) if index else None
         end = micro(time_text(seconds)) + (f" ({speedup_text(ratio)})" if ratio else "")
         end = end if match.ops[index] else "absent"
-        rows.append(
-            Bar("" if index else _row_name(match), {names[index]: seconds}, end, run.letter)
-        )
+        name = "" if index else _row_name(match)
+        rows.append(Bar(name, {names[index]: seconds}, f"{run.letter}: {end}"))
     caption = f"The {len(shown)} costliest in A, of {len(matches):,}" * (len(shown) < len(matches))
     colours = dict(zip(names, cycle(SERIES_COLOURS)))
     return Bars("Time by op, with the speed-up over A", rows, "time (s)", colours, caption=caption)

@@ -156,10 +156,20 @@ def _differ(values: Sequence[Any]) -> bool:
 
 
 def _shared(runs: Sequence[_Settings]) -> Iterator[tuple[str, list[str]]]:
-    for path in dict.fromkeys(path for run in runs for path in run.stated):
+    paths = dict.fromkeys(path for run in runs for path in run.stated)
+    tables = list(dict.fromkeys(map(_table, paths)))
+
+    def place(path: str) -> tuple[bool, bool, int]:
+        return path.startswith("hardware."), "." in path, tables.index(_table(path))
+
+    for path in sorted(paths, key=place):
         knowing = [run for run in runs if path in run.stated or not _ALWAYS_SAVED.match(path)]
         if _differ([run.value(path, run.stated) for run in knowing]) and not _is_moot(path, runs):
             yield path, [run.text(path, run.stated) for run in runs]
+
+
+def _table(path: str) -> str:
+    return path.rpartition(".")[0]
 
 
 def _is_moot(path: str, runs: Sequence[_Settings]) -> bool:
