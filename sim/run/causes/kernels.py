@@ -40,9 +40,11 @@ def matrix_finding(seen: Evidence) -> Finding:
     if share >= _FILLED * matrix.efficiency:
         return Finding("matrix arithmetic", why, levers)
     batch, m, n, depth, taps = (math.prod(kernel.shape[i] for i in group) for group in kernel.loops)
+    is_by_tap = taps > 1 and not (matrix.dataflow in SYSTOLIC and matrix.packs_taps)
+    k = f"{depth:,} for each of {taps:,} taps" if is_by_tap else f"{depth * taps:,}"
     why += (
         f", since a tile is {f'{batch:,} products' if batch > 1 else 'a product'} of m = {m:,}, "
-        f"n = {n:,} and k = {depth * taps:,} on a unit of {matrix.rows} x {matrix.cols}"
+        f"n = {n:,} and k = {k} on a unit of {matrix.rows} x {matrix.cols}"
     )
     if n == 1 and batch > 1:  # as in a depthwise convolution
         levers = [*seen.in_schedule("vector unit"), *levers]
