@@ -19,6 +19,7 @@ def counters(measurement):
         "times": measurement.times,
         "occupancy": measurement.occupancy,
         "tenancies": measurement.tenancies,
+        "errands": measurement.errands,
         "meters": {
             name: (meter.busy_cycles, {k: v for k, v in meter.stall_cycles.items() if v})
             for name, meter in measurement.meters.items()

@@ -34,6 +34,24 @@ def chain(*ops, shape=(8, 512), **settings):
     return tilespad.run(workload, settings=settings, values=False).to_dict()
 
 
+def two_products():
+    """A product with a residual and a GELU, long enough to hide the fetch of the next one's weights."""
+    shapes = {"x": [2048, 256], "skip": [2048, 512], "w": [256, 512], "v": [512, 256]}
+    ops = [
+        ("matmul", "x w", "h"),
+        ("add", "h skip", "sum"),
+        ("gelu", "sum", "g"),
+        ("matmul", "g v", "y"),
+    ]
+    return {
+        "tensors": {name: {"shape": s, "constant": name in "wv"} for name, s in shapes.items()},
+        "ops": [
+            {"op": op, "inputs": inputs.split(), "output": output} for op, inputs, output in ops
+        ],
+        "outputs": ["g", "y"],
+    }
+
+
 def undrawn_page(*documents):
     """Without the plotting library, which takes most of the time."""
     with patch("tilespad.reports.common.packing.plotting_library", return_value=None):

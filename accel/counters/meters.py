@@ -146,6 +146,8 @@ class Measurement:
     # The bytes allocated in each on-chip memory (on the fullest core), from each cycle on.
     occupancy: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
     tenancies: list[Tenancy] = field(default_factory=list)
+    # Where ops overlap: a lane of the host or of a fetch, the op that it worked for, from and until.
+    errands: list[tuple[str, int, int, int]] = field(default_factory=list)
     slices: list[Slice] | None = None
     skipped_steps: int = 0  # those that repeat others, and were counted without being simulated
 

@@ -70,6 +70,9 @@ class Ledger:
             self._release(buffer, core)
         if isinstance(stage, CoreStage) and 0 in stage.cores:
             self._note(stage, "tiles", stage.buffers)
+        if len((measurement := self._run.measurement).tallies) > 1:
+            errand = *self._open[stage], self._run.env.now
+            measurement.errands += [(lane, *errand) for lane in _lanes_beside_cores(stage)]
         for home, _ in stage.homes_used():
             self._writers_left[home].discard(stage)
             self._users_left[home] -= 1
@@ -164,3 +167,11 @@ def _passed_on(stages: Sequence[Stage]) -> defaultdict[str, set[str]]:
         for whole in stage.writes:
             made_of[whole].update(n for n in stage.reads if n not in moved or whole not in moved)
     return made_of
+
+
+def _lanes_beside_cores(stage: Stage) -> list[str]:
+    if isinstance(stage, HostStage):
+        return [f"host.{stage.kind}"]
+    homes = (home for home, _ in stage.homes_used()) if isinstance(stage, Fetch) else ()
+    owners = {f"sram.{h.buffer.memory}" if h.core is None else f"core{h.core}" for h in homes}
+    return [f"{owner}.load" for owner in sorted(owners)]

@@ -75,7 +75,7 @@ def phase_bars(title: str, rows: Sequence[Bar], axis: str, caption: str = "") ->
 def bars_figure(bars: Bars, subject: str = "") -> Figure:
     """The subject, such as a run's title, follows the chart's own."""
     title = bars.title + f": {label(subject, 60)}" * bool(subject)
-    title += f"\n{bars.caption}" * bool(bars.caption)
+    title += f"\n{label(bars.caption, 105)}" * bool(bars.caption)
     has_legend, count = len(bars.colours) > 1, len(bars.rows)
     height = 1.2 + 0.1 * has_legend * len(bars.colours) + 0.2 * bool(bars.caption)
     figure = new_figure(height + 0.27 * max(1, count), title)

@@ -11,6 +11,8 @@ from tilespad._support.flags import set_flags
 Document = dict[str, Any]  # a saved result, or a part of one
 
 PHASES = structure.PHASES
+SIZE_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+ENERGY_UNITS = ("pJ", "nJ", "uJ", "mJ", "J")
 _UNPRINTABLE = ("Cc", "Cs", "Cf", "Zl", "Zp")
 _NOT_IN_XML = "\ufffe\uffff"
 
@@ -48,7 +50,7 @@ def scaled(value: float, units: Sequence[str], step: int = 1000, digits: int = 3
 
 def size_text(size_bytes: float, digits: int = 3) -> str:
     """Bytes in binary units."""
-    return scaled(size_bytes, ("B", "KiB", "MiB", "GiB", "TiB"), 1024, digits)
+    return scaled(size_bytes, SIZE_UNITS, 1024, digits)
 
 
 def time_text(seconds: float, digits: int = 3) -> str:
@@ -58,7 +60,7 @@ def time_text(seconds: float, digits: int = 3) -> str:
 
 def energy_text(picojoules: float, digits: int = 3) -> str:
     """An energy."""
-    return scaled(picojoules, ("pJ", "nJ", "uJ", "mJ", "J"), digits=digits)
+    return scaled(picojoules, ENERGY_UNITS, digits=digits)
 
 
 def power_text(milliwatts: float, digits: int = 3) -> str:

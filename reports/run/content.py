@@ -23,7 +23,6 @@ def run_content(result: Document) -> dict[str, Any]:
     named = with_group_names(result)
     bars = {
         "phases": op_bars(named, _MOST_OP_BARS),
-        "traffic": traffic_bars(result),
         "stalls": stall_bars(result),
         "energy": energy_bars(result),
         "area": area_bars(result),
@@ -51,7 +50,8 @@ def explorer_content(named: Document) -> dict[str, Any]:
     return {
         "data": explorer_data(named),
         "table": ops_table(named),
-        "cores": named["hardware"]["cores"],
+        "result": named,
+        "traffic": traffic_bars(named),
         "can_overlap": can_overlap(named),
         "has_groups": any("fused_into" in op for op in named["ops"]),
     }

@@ -26,9 +26,12 @@ def listed_ops(result: Document) -> list[int]:
 def explorer_data(result: Document) -> Document:
     """For a result with its groups' names. Ops go by their places in it."""
     ops, total = result["ops"], result["cycles"]["total"]
-    listed = {n: _op(ops[n], total) for n in listed_ops(result)}
-    for leader, members in members_of(ops).items():
-        group = [n for n in (leader, *members) if n in listed]
+    members = members_of(ops)
+    listed = {
+        n: _op(ops[n], [ops[m] for m in members.get(n, ())], result) for n in listed_ops(result)
+    }
+    for leader in members:
+        group = [n for n in (leader, *members[leader]) if n in listed]
         for n in group:
             listed[n]["group"] = group
     rows = in_rows(ops[n] | {"place": n} for n in listed)
@@ -46,19 +49,20 @@ def explorer_data(result: Document) -> Document:
     }
 
 
-def _op(op: Document, total_cycles: int) -> Document:
-    cause, shares = cause_of(op), unit_shares(op)
+def _op(op: Document, members: list[Document], result: Document) -> Document:
+    cause, shares = cause_of(op), unit_shares(op, result)
     return {
         "name": printable(op["name"]),
         "ownName": printable(op["own_name"]),
         "type": printable(op["op"]),
         "interval": interval_of(op),
-        "cycles": op["cycles"]["total"],
         "cores": op.get("cores"),
         "isOnHost": op["placement"] == "host",
         "cause": cause and {key: printable(cause[key]) for key in ("what", "why", "remedy")},
         "units": [(printable(unit), s, share_text(s, 1)) for unit, s in shares.items()],
-        "facts": [(title, [*map(printable, lines)]) for title, lines in facts_of(op, total_cycles)],
+        "facts": [
+            (title, [*map(printable, lines)]) for title, lines in facts_of(op, members, result)
+        ],
     }
 
 
@@ -68,11 +72,12 @@ def _lanes(result: Document) -> list[Document]:
     for lane, (name, kind, core) in lane_names(timeline["lanes"]).items():
         detail = timeline.get("detail", {}).get(lane)
         entries = detail or {"commands": [], "merged": timeline["lanes"][lane], "repeats": []}
-        look = {
+        look: Document = {
             "name": printable(name.removeprefix("sram.")),
             "colour": page_colour(WORK_COLOURS[kind]),
             "core": core,
         }
+        look["errands"] = timeline.get("errands", {}).get(lane, [])
         lanes.append(look | {key: entries[key] for key in ("commands", "merged", "repeats")})
     return lanes
 

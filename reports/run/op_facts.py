@@ -1,5 +1,6 @@
 """What the page says of the op that a reader chooses."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -16,7 +17,7 @@ from tilespad.reports.common.wording import (
     spoken,
     utilisation_text,
 )
-from tilespad.reports.run.intervals import interval_of, running_cycles
+from tilespad.reports.run.intervals import can_overlap, interval_of, running_cycles
 from tilespad.reports.run.summary import is_measured
 
 Fact = tuple[str, list[str]]  # a title, and its lines
@@ -42,23 +43,58 @@ def cause_of(op: Document) -> Document | None:
     }
 
 
-def facts_of(op: Document, total_cycles: int) -> list[Fact]:
-    """Only those that it has."""
+def facts_of(op: Document, members: list[Document], result: Document) -> list[Fact]:
+    """Only those that it has. The tensors and the mappings are those of its whole group."""
+    inputs, outputs = _outer_tensors(op, members)
+    layers = [layer for layer in (op, *members) if "mapping" in layer]
     facts = [
-        ("Inputs", _tensors(op["inputs"])),
-        ("Outputs", _tensors(op["outputs"])),
-        *_mapping(op),
+        ("Inputs", _tensors(inputs)),
+        ("Outputs", _tensors(outputs)),
+        ("Tiles", _tiles(op)),
+        *(fact for layer in layers for fact in _mapping(layer, is_named=len(layers) > 1)),
         ("Placement", [op["placement"], *filter(None, [op.get("reason")])]),
-        *(_work(op, total_cycles) if running_cycles(op) else ()),
+        *(_work(op, result) if running_cycles(op) else ()),
         ("Error", _error(op["accuracy"]) if is_measured(op) else []),
     ]
     return [fact for fact in facts if fact[1]]
 
 
-def unit_shares(op: Document) -> dict[str, float]:
+def unit_shares(op: Document, result: Document) -> dict[str, float]:
     """Of the time that it ran or, if the chip also waited for its weights, that it owns."""
-    whole = max(1, running_cycles(op), op["cycles"]["total"])
-    return {unit: min(1, cycles / whole) for unit, cycles in op.get("unit_cycles", {}).items()}
+    whole, ahead = max(1, running_cycles(op), op["cycles"]["total"]), _ahead(op, result)
+    return {unit: n / whole for unit, n in op.get("unit_cycles", {}).items() if unit not in ahead}
+
+
+def _ahead(op: Document, result: Document) -> dict[str, int]:
+    """The units' cycles that do not all lie in that time."""
+    whole = max(running_cycles(op), op["cycles"]["total"])
+    is_early = can_overlap(result) and op["placement"] != "host"
+    working = op.get("unit_cycles", {}).items()
+    return {unit: n for unit, n in working if n > whole or (is_early and unit == "host")}
+
+
+def _outer_tensors(op: Document, members: list[Document]) -> tuple[list[Document], list[Document]]:
+    """Ops that quantisation merged into another name real tensors that never exist, so only those
+    count that are layers or follow from the first."""
+    inputs, outputs = list(op["inputs"]), list(op["outputs"])
+    for member in members:
+        made = {tensor.get("name") for tensor in outputs} - {None}
+        follows = any(tensor.get("name") in made for tensor in member["inputs"])
+        follows &= member["op"] != "dequantize" or member is members[-1]
+        if follows or "mapping" in member:
+            known = made | {tensor.get("name") for tensor in inputs}
+            inputs += [tensor for tensor in member["inputs"] if tensor.get("name") not in known]
+            outputs += member["outputs"]
+    read = {
+        t.get("name")
+        for member in members
+        for t in member["inputs"]
+        if member["op"] != "dequantize"
+    }
+    final = [tensor for tensor in outputs if tensor.get("name", "") not in read]
+    if len(inputs) > _MOST_TENSORS:
+        inputs.sort(key=lambda tensor: -math.prod(tensor["shape"]))
+    return inputs, final or outputs[-1:]
 
 
 def _tensors(tensors: list[Document]) -> list[str]:
@@ -69,18 +105,22 @@ def _tensors(tensors: list[Document]) -> list[str]:
     return lines + [f"and {len(tensors) - len(lines):,} more"] * (len(tensors) > len(lines))
 
 
-def _mapping(op: Document) -> Iterator[Fact]:
-    tiles, mapping = op["tiles"], op.get("mapping")
+def _tiles(op: Document) -> list[str]:
+    tiles = op["tiles"]
     made = f"{counted(tiles['count'], 'output tile')} of {shape_text(tiles['shape'])}"
     made += f", in {counted(tiles['steps'], 'step')}" if "steps" in tiles else ""
-    if not mapping:
-        buffers = [f"{counted(tiles['buffers'], 'buffer')} each"] if "buffers" in tiles else []
-        yield "Mapping", [made, *buffers] * bool(tiles["count"])
-        return
-    where = f"{mapping['unit']} unit, {counted(mapping['cores'], 'core')}"
+    if "buffers" in tiles and "mapping" not in op:
+        made += f", with {counted(tiles['buffers'], 'buffer')} for each operand"
+    return [made] * bool(tiles["count"])
+
+
+def _mapping(layer: Document, *, is_named: bool) -> Iterator[Fact]:
+    mapping = layer["mapping"]
+    where = f"{layer['own_name']}: " * is_named
+    where += f"{mapping['unit']} unit, {counted(mapping['cores'], 'core')}"
     where += f", split by {', '.join(mapping['split'])}" * bool(mapping["split"])
-    where += ", depth first with its neighbours" * mapping.get("depth_first", False)
-    yield "Mapping", [where, *[made] * bool(tiles["count"])]
+    where += ", computed inside its reader" * mapping.get("depth_first", False)
+    yield "Mapping", [where]
     yield "Tile", [", ".join(f"{loop}={extent}" for loop, extent in mapping["tile"].items())]
     yield "Loop order", [" \u203a ".join(mapping["order"])] * bool(mapping["order"])
     yield "Loaded once", [", ".join(mapping["keep"])] * bool(mapping["keep"])
@@ -94,7 +134,8 @@ def _buffers(counts: dict[str, int]) -> list[str]:
     return [", ".join([*others, f"{n} for each{' other' * bool(others)} operand"]) for n in usual]
 
 
-def _work(op: Document, total_cycles: int) -> Iterator[Fact]:
+def _work(op: Document, result: Document) -> Iterator[Fact]:
+    total_cycles, peaks = result["cycles"]["total"], result["peaks"]
     (start, end), owned, moved = interval_of(op), op["cycles"]["total"], op["traffic_bytes"]
     first = op.get("span", [start])[0]
     span = f"{start:,} to {end:,}: {counted(end - start, 'cycle')}"
@@ -104,7 +145,13 @@ def _work(op: Document, total_cycles: int) -> Iterator[Fact]:
     yield "Owned cycles", [share, *[_phases_text(op)] * bool(owned)]
     if utilisation := op.get("matrix_utilisation"):
         work = f"{op['counters']['multiply_adds']:,} multiply-adds"
-        yield "Matrix utilisation", [f"{utilisation_text(utilisation)}, with {work}"]
+        peak, roofs = (
+            peaks["multiply_adds_per_cycle"],
+            peaks.get("multiply_adds_per_cycle_by_format", {}),
+        )
+        is_wide = max(roofs.values(), default=peak) < peak
+        of = f" of {peak:,.0f} a cycle, which its format cannot reach" * is_wide
+        yield "Matrix utilisation", [f"{utilisation_text(utilisation)}{of}, with {work}"]
     if op["placement"] == "accelerator":
         yield (
             "Traffic",
@@ -113,6 +160,10 @@ def _work(op: Document, total_cycles: int) -> Iterator[Fact]:
                 f"{size_text(op['counters']['dram_bytes'])} to or from the DRAM"
             ],
         )
+    yield (
+        "Also ahead of it",
+        [f"{unit}: {counted(n, 'cycle')}" for unit, n in _ahead(op, result).items()],
+    )
     yield "Energy", [micro(energy_text(op["energy_pj"]["total"]))]
 
 

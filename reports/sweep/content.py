@@ -104,6 +104,7 @@ def _point(sweep: Document, point: Document) -> Document:
         "name": point_name(sweep, point),
         "command": point_command(sweep, point),
         "bottleneck": printable(bottleneck_text(point)) if is_feasible else None,
+        "infeasible": "" if is_feasible else printable(f"Infeasible: {point['infeasible']}"),
         "isBest": point == sweep["best"],
         "isPareto": is_feasible and point["pareto"],
         "isWithin": is_feasible and point["within_limits"],

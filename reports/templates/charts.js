@@ -26,7 +26,7 @@ const axisTitle = (text) => ({ text: plain(text).replaceAll("\n", "<br>"), font:
 
 /** `build(width)` gives the traces and the layout. Gives the function that draws it again, which for
  * a chart out of sight waits until it comes near. */
-function chart(node, build) {
+function chart(node, build, config) {
   let drawnWidth;
   let [isNear, isStale] = [true, false];
   const redraw = () => (isStale = !isNear) || draw();
@@ -43,7 +43,7 @@ function chart(node, build) {
       showlegend: false,
       dragmode: isTouch ? false : "zoom",
     };
-    Plotly.react(node, traces, { ...look, ...layout }, { displayModeBar: false, showTips: false, doubleClick: "reset" });
+    Plotly.react(node, traces, { ...look, ...layout }, { displayModeBar: false, showTips: false, showAxisRangeEntryBoxes: false, doubleClick: "reset", ...config });
   }
   restyles.push(draw);
   new ResizeObserver(() => node.clientWidth !== drawnWidth && requestAnimationFrame(draw)).observe(node);

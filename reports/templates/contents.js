@@ -3,6 +3,24 @@ const PANEL_PX = { tiles: 80, tensors: 240 };
 const TITLE_PX = 36;
 const KINDS = { tiles: "tile buffers", kept: "tensor kept on chip", fetched: "fetched ahead" };
 
+/** Gives each block its `level` on an axis up to `top`, with [level, address] `ticks`. Tensors lie at both
+ * ends of a large memory, so a gap of over half of it is cut out. */
+function scaleOfMemory(blocks, capacity) {
+  let [reached, gap] = [0, [0, 0]];
+  for (const { address, bytes } of [...blocks.toSorted((a, b) => a.address - b.address), { address: capacity, bytes: 0 }]) {
+    if (address - reached > gap[1] - gap[0]) gap = [reached, address];
+    reached = Math.max(reached, address + bytes);
+  }
+  const used = Math.max(1, reached - (gap[1] - gap[0]));
+  const cut = used < reached / 2 ? Math.max(0, gap[1] - gap[0] - (gap[1] < reached ? used / 8 : 0)) : 0;
+  const levelOf = (address) => (address >= gap[1] ? address - cut : address);
+  for (const block of blocks) block.level = levelOf(block.address);
+  const top = Math.max(1, reached - cut);
+  const ticks = !cut ? [0, top / 2, top] : gap[1] < reached ? [0, gap[1], reached] : [0, gap[0]];
+  const isApart = (address, n) => n === 0 || n === ticks.length - 1 || Math.abs(levelOf(address) / top - 0.5) < 0.35;
+  return { top, ticks: ticks.filter(isApart).map((address) => [levelOf(address), address]) };
+}
+
 function contents(node, run, view, choose) {
   const margin = { l: 66, r: 8, t: 0, b: 44 };
   let height = 0;
@@ -10,10 +28,9 @@ function contents(node, run, view, choose) {
     const blocks = memory.blocks.map(([start, end, address, bytes, kind, op, tensor]) => ({ start, end, address, bytes, kind, op, tensor }));
     // A result without contents has only the bytes that were allocated.
     memory.levels.forEach(([start, bytes], n) => bytes && blocks.push({ start, end: memory.levels[n + 1]?.[0] ?? run.cycles, address: 0, bytes }));
-    const highest = blocks.reduce((most, { address, bytes }) => Math.max(most, address + bytes), 1);
     const pixels = PANEL_PX[blocks.some(({ tensor }) => tensor) ? "tensors" : "tiles"];
     height += TITLE_PX + pixels;
-    return { ...memory, blocks, pixels, floor: height, top: highest < memory.capacity / 10 ? highest : Math.max(highest, memory.capacity) };
+    return { ...memory, blocks, pixels, floor: height, ...scaleOfMemory(blocks, memory.capacity) };
   });
   const kinds = new Set(panels.flatMap(({ blocks }) => blocks.map(({ kind }) => kind)));
   const colourOf = (kind) => (Object.hasOwn(KINDS, kind) ? run.contentColours[kind] : run.contentColours.tiles);
@@ -22,15 +39,15 @@ function contents(node, run, view, choose) {
 
   function traces({ blocks, top, pixels }, yaxis, cyclesPerPixel) {
     const [shapes, chosen, names] = [new Map(Array.from(kinds, (kind) => [kind, []])), [], []];
-    for (const { start, end, address, bytes, kind, op, tensor } of blocks) {
+    for (const { start, end, level, bytes, kind, op, tensor } of blocks) {
       if (end <= view.from || start >= view.to) continue;
       const [left, right] = [Math.max(view.from, start), Math.min(view.to, end)];
       const [wide, tall] = [(right - left) / cyclesPerPixel, (bytes / top) * pixels];
-      const box = [left, right - (kind && wide > 4 ? cyclesPerPixel : 0), address, address + bytes - (kind && tall > 4 ? top / pixels : 0)];
+      const box = [left, right - (kind && wide > 4 ? cyclesPerPixel : 0), level, level + bytes - (kind && tall > 4 ? top / pixels : 0)];
       shapes.get(kind).push(box);
       if (op !== undefined && op === run.ops[run.chosen]?.leader) chosen.push(box);
       const [room, name] = [Math.floor(wide / CHARACTER_PX) - 1, tensor || run.ops[op]?.ownName];
-      if (name && tall > FONT_PX + 2 && room >= Math.min(7, name.length)) names.push([(left + right) / 2, address + bytes / 2, shortened(name, room)]);
+      if (name && tall > FONT_PX + 2 && room >= Math.min(7, name.length)) names.push([(left + right) / 2, level + bytes / 2, shortened(name, room)]);
     }
     const outline = { yaxis, mode: "lines", line: { color: colour("var(--ink)"), width: 1.5, simplify: false } };
     return [...Array.from(shapes, ([kind, found]) => boxes(found, colourOf(kind), { yaxis })), boxes(chosen, "transparent", outline), texts(names, { yaxis, textfont: { color: "#000" } })];
@@ -38,9 +55,9 @@ function contents(node, run, view, choose) {
 
   function build(cyclesPerPixel) {
     const layout = { height: height + margin.b, annotations: [] };
-    panels.forEach(({ title, top, pixels, floor }, n) => {
-      const [domain, tickvals] = [[1 - floor / height, 1 - (floor - pixels) / height], [0, top / 2, top]];
-      const ticktext = tickvals.map((bytes) => sizeText(bytes).replace(/(\d\d+)\.\d+/, "$1"));
+    panels.forEach(({ title, top, ticks, pixels, floor }, n) => {
+      const [domain, tickvals] = [[1 - floor / height, 1 - (floor - pixels) / height], ticks.map(([level]) => level)];
+      const ticktext = ticks.map(([, bytes]) => sizeText(bytes).replace(/(\d\d+)\.\d+/, "$1"));
       layout[`yaxis${n ? n + 1 : ""}`] = axis({ domain, range: [0, top], fixedrange: true, tickvals, ticktext });
       layout.annotations.push({ text: `<b>${plain(title)}</b>`, xref: "paper", yref: "paper", x: 0, xshift: -margin.l, y: domain[1], yshift: 7, xanchor: "left", yanchor: "bottom", showarrow: false });
     });
@@ -50,7 +67,7 @@ function contents(node, run, view, choose) {
   function at(cycle, down) {
     const panel = panels.find(({ floor }) => down < floor);
     const byte = (panel?.top * (panel?.floor - down)) / panel?.pixels;
-    const block = panel?.blocks.find(({ start, end, address, bytes }) => start <= cycle && cycle < end && address <= byte && byte < address + bytes);
+    const block = panel?.blocks.find(({ start, end, level, bytes }) => start <= cycle && cycle < end && level <= byte && byte < level + bytes);
     if (!block) return null;
     const op = run.ops[block.op];
     const what = `${sizeText(block.bytes)}, ${nameOf(block.kind)}${block.kind ? `, at ${grouped(block.address)}` : ""}`;

@@ -1,4 +1,7 @@
 // Ties a run's table of ops, its charts and the panel of the chosen op together.
+/** A setting wraps within itself only if no line could hold it, and then after a dot or its sign. */
+const unbroken = (text) => text.split(/(\S+=\S+)/).map((part, n) => (n % 2 ? element("span", {}, ...part.split(/(?<=[a-z]\.|=)/).flatMap((piece) => [piece, element("wbr")])) : part));
+
 function describe(panel, run, place) {
   const op = run.ops[place];
   const fact = (title, ...lines) => element("div", {}, element("dt", {}, title), ...lines.map((line) => element("dd", {}, line)));
@@ -13,7 +16,7 @@ function describe(panel, run, place) {
   const idle = op.leader !== place ? "It runs inside its group, which has the cycles." : hasRun ? "It holds nothing up." : "It takes no cycles.";
   one(".about", panel).replaceChildren(
     element("h3", {}, op.name, " ", element("span", {}, op.type)),
-    element("p", { className: "cause" }, ...(cause ? [element("b", {}, `Why slow: ${cause.what}. `), `${cause.why} ${cause.remedy}`] : [idle])),
+    element("p", { className: "cause" }, ...(cause ? [element("b", {}, `Why slow: ${cause.what}. `), ...unbroken(`${cause.why} ${cause.remedy}`)] : [idle])),
     element("dl", {},
       ...(op.group ? [fact("Fused group", element("span", {}, ...op.group.map(link)))] : []),
       ...op.facts.map(([title, lines]) => fact(title, ...lines)),

@@ -109,7 +109,7 @@ starts.push(async () => {
         trace(best, ring("star-open", 22)),
         trace(shown.filter((at) => at === chosen && !points[at].isBest), ring("circle-open", 18)),
       ],
-      layout: { height: size[1] + margin.t + margin.b, margin, hovermode: "closest", xaxis: scales[0].layout, yaxis: scales[1].layout, shapes: limits, annotations: pointNames(named.map(placed), shown.map(placed), scales.map(({ range }) => range), size) },
+      layout: { height: size[1] + margin.t + margin.b, margin, hovermode: "closest", uirevision: JSON.stringify([x.title, y.title, ...scales.map(({ range }) => range)]), xaxis: scales[0].layout, yaxis: scales[1].layout, shapes: limits, annotations: pointNames(named.map(placed), shown.map(placed), scales.map(({ range }) => range), size) },
     };
   }
 
@@ -118,6 +118,7 @@ starts.push(async () => {
   function choose(at) {
     chosen = at;
     one("#point h3").textContent = keys.map((key) => `${key.title} = ${textOf(key, at)}`).join(", ");
+    one("#point p").textContent = points[at].infeasible;
     one("#point code").textContent = points[at].command;
     table.mark(places[at]);
     redraw();

@@ -80,11 +80,18 @@ function timeline(root, run, view, choose) {
     }
     const lane = lanes[row - bandRows.length];
     if (!lane) return null;
-    const running = opRows.map((ops) => opIn(ops, cycle)).filter((op) => op && (lane.core === null || (op.cores?.includes(lane.core) ?? !op.isOnHost)));
     const near = (slack) => entries[row - bandRows.length].find(({ start, end }) => start - slack <= cycle && cycle < end + slack);
     const span = near(0) ?? near(2 * pixelCycles);
-    const during = running.slice(0, 2).map((op) => `During ${op.name} (${op.type})`);
-    return { op: running[0]?.place, lines: [lane.name, ...(span ? spanLines(span) : ["Not at work"]), ...during] };
+    const lines = [lane.name, ...(span ? spanLines(span) : ["Not at work"])];
+    // The host and the fetches work ahead, and so for other ops than those that are running.
+    const moment = span ? Math.max(span.start, Math.min(cycle, span.end - 1)) : cycle;
+    const errand = lane.errands[countWhile(lane.errands, ([, end]) => end <= moment)];
+    const served = errand?.[0] <= moment && errand[2] in run.ops ? { place: errand[2], ...run.ops[errand[2]] } : undefined;
+    const running = opRows.map((ops) => opIn(ops, moment)).filter((op) => op && (lane.core === null || (op.cores?.includes(lane.core) ?? !op.isOnHost)));
+    const named = (words) => (op) => `${words} ${op.name} (${op.type})`;
+    if (served && lane.core === null) return { op: served.place, lines: [...lines, named("For")(served)] };
+    const fetching = served ? [named("While it fetches for")(served)] : [];
+    return { op: (running[0] ?? served)?.place, lines: [...lines, ...running.slice(0, 2).map(named("During")), ...fetching] };
   }
 
   const redraw = view.chart(one(".timeline", root), margin, build, at, choose);

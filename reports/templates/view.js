@@ -37,7 +37,7 @@ class View {
       const ticks = { tickformat: isBrief ? "~s" : ",d", tickangle: 0, nticks: Math.max(2, Math.floor(plotWidth(width) / (isBrief ? 55 : 120))) };
       const xaxis = axis({ range: [this.from, this.to], title: axisTitle("time (cycles)"), anchor: "free", position: 0, ...ticks });
       return { traces, layout: { margin, hovermode: false, xaxis, ...layout } };
-    });
+    }, { doubleClick: false });
     this.redraws.push(redraw);
     const shareAt = (event) => (event.clientX - node.getBoundingClientRect().left - margin.l) / plotWidth(node.clientWidth);
     const under = (event) => {
@@ -45,13 +45,13 @@ class View {
       return share < 0 || share > 1 ? null : at(this.from + share * this.length, down);
     };
     node.addEventListener("pointermove", (event) => showTip(event, under(event)?.lines));
+    node.addEventListener("pointerdown", () => node.focus({ preventScroll: true })); // which Plotly would prevent
     node.addEventListener("click", (event) => {
       const found = under(event);
       if (found?.op !== undefined) choose(found.op);
       showTip(event, found?.lines);
     });
     node.on("plotly_relayout", (changes) => "xaxis.range[0]" in changes && this.show(changes["xaxis.range[0]"], changes["xaxis.range[1]"]));
-    node.on("plotly_doubleclick", () => setTimeout(() => this.move(...MOVES.whole)));
     node.addEventListener("keydown", (event) => event.key in KEYS && !event.ctrlKey && !event.metaKey && this.move(...MOVES[KEYS[event.key]]));
     node.addEventListener("wheel", (event) => {
       if (!event.ctrlKey) return;

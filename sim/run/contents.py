@@ -1,11 +1,12 @@
-"""What lay where in each on-chip memory, and when."""
+"""What the timeline says of each op beyond its span: what it held in memory, and its errands."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tilespad._support.structure import ContentEntry
-from tilespad.accel.counters.meters import Tenancy
+from tilespad._support.structure import ContentEntry, TimelineEntry
+from tilespad.accel.counters.meters import Measurement
+from tilespad.accel.counters.tracks import is_detailed
 from tilespad.accel.isa.commands import Buffer
 from tilespad.sim.graph.nodes import Node
 
@@ -18,10 +19,16 @@ class Contents:
 
     def __init__(self) -> None:
         self._blocks: list[tuple[str, Node, ContentEntry]] = []
+        self._errands: list[tuple[str, Node, int, int]] = []
 
-    def add(self, start: int, tenancies: Iterable[Tenancy], nodes: Sequence[Node]) -> None:
+    def add(self, start: int, measurement: Measurement, nodes: Sequence[Node]) -> None:
         """Append a segment that starts at cycle `start`, given each of its ops' first node."""
-        for op, kind, buffers, first, end in tenancies:
+        self._errands += [
+            (lane, nodes[op], start + first, start + end)
+            for lane, op, first, end in measurement.errands
+            if first < end and is_detailed(lane)
+        ]
+        for op, kind, buffers, first, end in measurement.tenancies:
             for memory, address, size_bytes in _ranges(buffers) if first < end else ():
                 block: ContentEntry = {
                     "kind": kind,
@@ -34,7 +41,7 @@ class Contents:
                     block["tensor"] = buffers[0].name
                 self._blocks.append((memory, nodes[op], block))
 
-    def to_dict(self, positions: Mapping[Node, int]) -> dict[str, list[ContentEntry]]:
+    def added_to(self, timeline: TimelineEntry, positions: Mapping[Node, int]) -> TimelineEntry:
         """Given each node's place among the result's ops. Of too many blocks, the largest stay."""
         blocks = heapq.nlargest(_MOST_BLOCKS, self._blocks, key=lambda block: _area(block[2]))
         by_memory: defaultdict[str, list[ContentEntry]] = defaultdict(list)
@@ -42,7 +49,10 @@ class Contents:
             blocks, key=lambda b: (b[2]["span"], b[0], b[2]["address"])
         ):
             by_memory[memory].append(block | {"op": positions[node]})
-        return dict(by_memory)
+        errands: defaultdict[str, list[list[int]]] = defaultdict(list)
+        for lane, node, first, end in self._errands:
+            errands[lane].append([first, end, positions[node]])
+        return {**timeline, "contents": dict(by_memory), "errands": dict(errands)}
 
 
 def _area(block: ContentEntry) -> int:

@@ -107,7 +107,7 @@ class Statistics:
         first = next((number for number, op in enumerate(ops) if op.plans), 0)
         self._timeline.add(self.now, measurement, first, ops[first].group.nodes[0].name)
         leaders = [self._nodes[op.group.nodes[0].outputs] for op in ops]
-        self._contents.add(self.now, measurement.tenancies, leaders)
+        self._contents.add(self.now, measurement, leaders)
         self._total.add(measurement.total)
         for name, meter in measurement.meters.items():
             self._meters[name].add(meter)
@@ -218,8 +218,7 @@ class Statistics:
             "hardware": cast(HardwareEntry, workload.hardware.model_dump(mode="json")),
             "schedule": workload.schedule.model_dump(mode="json"),
             "precision": workload.precision,
-            "timeline": self._timeline.to_dict()
-            | {"contents": self._contents.to_dict(self._positions)},
+            "timeline": self._contents.added_to(self._timeline.to_dict(), self._positions),
         }
         if workload.weights:
             result["weights"] = workload.weights

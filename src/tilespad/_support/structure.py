@@ -79,6 +79,7 @@ BusySpan = Annotated[
 Command = Annotated[
     list[Count], _rule(lambda s: len(s) == 3 and s[0] < s[1]), _called("[start, end, bytes]")
 ]
+Errand = Annotated[list[Count], _rule(lambda s: len(s) == 3), _called("[start, end, op]")]
 Repeat = Annotated[
     list[Count],
     _rule(lambda s: len(s) == 4 and s[2] <= s[1] - s[0] and 0 < s[3] <= s[0]),
@@ -304,6 +305,7 @@ class TimelineEntry(TypedDict):
     memories: NotRequired[dict[str, list[Level]]]
     detail: NotRequired[dict[str, LaneDetail]]
     contents: NotRequired[dict[str, list[ContentEntry]]]
+    errands: NotRequired[dict[str, list[Errand]]]
 
 
 class AdviceEntry(TypedDict):

@@ -7,14 +7,14 @@ from pathlib import Path
 import onnx
 import pytest
 from helpers import ROOT, scenario
-from pages import chain
+from pages import chain, two_products
 
 import tilespad
 
 pytestmark = pytest.mark.slow
 RESNET_50 = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"
 RUNS = {
-    "resnet": (RESNET_50, "smv", {}),
+    "resnet": (RESNET_50, "ascend-310", {"precision": "float16"}),
     "decoder": ("smollm2-135m", "edge-npu", {"model.tokens": 1, "model.context": 256}),
 }
 
@@ -83,7 +83,7 @@ def test_a_drag_zooms_to_single_commands_even_where_they_were_skipped(opened):
         assert -int.__sub__(*shown_cycles(page)) < length
     tip = point_at(page, "core0.vector", start + cycles / 2)[1]
     assert f"One command: {cycles:,} cycles\n{start:,} to {start + cycles:,}" in tip
-    page.get_by_role("button", name="Whole run").first.click()
+    page.keyboard.press("0")
     assert shown_cycles(page) == [0, result["cycles"]["total"]]
 
 
@@ -110,3 +110,14 @@ def test_stored_results_draw(opened, number):
     assert "At work for" in point_at(page, "core0.dma load", (start + end) / 2)[1]
     assert "Why slow" in page.inner_text(".chosen")
     assert page.locator(".contents .js-fill").count() > 0
+
+
+def test_a_fetch_is_named_after_the_op_that_it_is_for(opened):
+    result = tilespad.run(two_products(), "ascend-310", values=False).to_dict()
+    (block,) = (b for b in result["timeline"]["contents"]["global"] if b.get("tensor") == "v")
+    assert block["span"][0] + 500 < result["ops"][-1]["start_cycle"]
+    page = opened(result)
+    spot, tip = point_at(page, "global.dma load", block["span"][0] + 500)
+    assert tip.endswith("For y (matmul)")
+    page.mouse.click(*spot)
+    assert page.inner_text(".chosen h3") == "y matmul"
