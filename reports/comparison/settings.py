@@ -104,7 +104,7 @@ class _Settings:
         mark = " (as stored)" if path == "precision" else " (default)"
         return value_text(value) + mark * (path not in table)
 
-    def inputs(self, *, by_name: bool) -> dict[str, str]:
+    def inputs(self, *, by_name: bool, with_constants: bool) -> dict[str, str]:
         """The graph's inputs and constants; or, for want of names, those of every op."""
         if by_name:
             made = {tensor["name"] for tensor in self._tensors["outputs"]}
@@ -117,7 +117,11 @@ class _Settings:
                 for key, op in self.ops.items()
                 for n, tensor in enumerate(op["inputs"], 1)
             }
-        return {path: f"{shape_text(t['shape'])} {t['dtype']}" for path, t in found.items()}
+        return {
+            path: f"{shape_text(t['shape'])} {t['dtype']}"
+            + ", constant" * (with_constants and t.get("constant", False))
+            for path, t in found.items()
+        }
 
     @property
     def has_names(self) -> bool:
@@ -126,14 +130,14 @@ class _Settings:
 
 
 def differences(results: Sequence[Document]) -> Differences:
-    """Tensors first, then the keys of the whole run, then those of single ops."""
+    """The keys of the whole run, then tensors, then what single ops have of their own."""
     runs = [_Settings(result) for result in results]
     rows: _Rows = {}
     remarks = []
     for found, most, noun in (
-        (_of_tensors(runs), _MOST_TENSORS, "tensor"),
         (dict(_shared(runs)), None, ""),
-        (dict(_of_ops(runs)), _MOST_OF_OPS, "ops' own setting"),
+        (_of_tensors(runs), _MOST_TENSORS, "tensor"),
+        (dict(_of_graphs(runs)) | dict(_of_ops(runs)), _MOST_OF_OPS, "ops' own setting"),
     ):
         rows |= list(found.items())[:most]
         if most and len(found) > most:
@@ -143,6 +147,10 @@ def differences(results: Sequence[Document]) -> Differences:
     if len({frozenset(filter(_ALWAYS_SAVED.match, run.stated)) for run in runs}) > 1:
         remarks.append(
             "An older file lacks some keys of the hardware, which are not compared with it."
+        )
+    if not _have_whole_graphs(runs):
+        remarks.append(
+            "An older file does not hold its ops' attributes, its constants or its outputs."
         )
     return Differences(rows, " ".join(remarks))
 
@@ -198,10 +206,28 @@ def _of_ops(runs: Sequence[_Settings]) -> Iterator[tuple[str, list[str]]]:
                 yield f"{op_path(key)}.{path}", [texts.get(run, "absent") for run in runs]
 
 
+def _have_whole_graphs(runs: Sequence[_Settings]) -> bool:
+    return all("outputs" in run.result for run in runs)
+
+
+def _of_graphs(runs: Sequence[_Settings]) -> Iterator[tuple[str, list[str]]]:
+    """The outputs, and the attributes of the ops that all runs have."""
+    if not _have_whole_graphs(runs):
+        return
+    if _differ(outputs := [sorted(run.result["outputs"]) for run in runs]):
+        yield "outputs", list(map(value_text, outputs))
+    for key in (key for key in runs[0].ops if all(key in run.ops for run in runs)):
+        tables = [run.ops[key].get("attributes", {}) for run in runs]
+        for name in dict.fromkeys(name for table in tables for name in table if all(tables)):
+            if _differ([table.get(name) for table in tables]):
+                texts = [value_text(t[name]) if name in t else "unset" for t in tables]
+                yield f"{op_path(key)}.{name}", texts
+
+
 def _of_tensors(runs: Sequence[_Settings]) -> _Rows:
     """Those that more of the runs have come first."""
     by_name = all(run.has_names for run in runs)
-    tables = [run.inputs(by_name=by_name) for run in runs]
+    tables = [run.inputs(by_name=by_name, with_constants=_have_whole_graphs(runs)) for run in runs]
     paths = dict.fromkeys(path for table in tables for path in table)
     rows = {path: [table.get(path, "absent") for table in tables] for path in paths}
     differing = (row for row in rows.items() if _differ(row[1]))

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
+from tilespad._support.flags import toml_text
 from tilespad.reports.common.wording import (
     PHASES,
     Document,
@@ -50,6 +51,12 @@ def facts_of(op: Document, members: list[Document], result: Document) -> list[Fa
     facts = [
         ("Inputs", _tensors(inputs)),
         ("Outputs", _tensors(outputs)),
+        (
+            "Attributes",
+            [", ".join(f"{k}={toml_text(v)}" for k, v in op["attributes"].items())]
+            if "attributes" in op
+            else [],
+        ),
         ("Tiles", _tiles(op)),
         *(fact for layer in layers for fact in _mapping(layer, is_named=len(layers) > 1)),
         ("Placement", [op["placement"], *filter(None, [op.get("reason")])]),

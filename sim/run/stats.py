@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
+from tilespad._support import limits
 from tilespad._support.structure import (
     HardwareEntry,
     MappingEntry,
@@ -129,6 +130,8 @@ class Statistics:
             ),  # type: ignore[typeddict-item]
             "tiles": _tiles_entry(op.plans if is_first else ()),
         }
+        if attributes := _attributes(node):
+            entry["attributes"] = attributes
         if not is_first:
             entry["fused_into"] = group.nodes[0].name
         elif tally.cycles.total():
@@ -213,6 +216,7 @@ class Statistics:
                 name: _unit_entry(name, meter, total) for name, meter in self._meters.items()
             },
             "ops": ops,
+            "outputs": list(workload.graph.outputs),
             "notes": [*workload.notes, *self._widenings, *notes_on_srams(workload, total, unit)],
             "hardware_name": workload.hardware_name,
             "hardware": cast(HardwareEntry, workload.hardware.model_dump(mode="json")),
@@ -352,4 +356,18 @@ def _tiles_entry(plans: Sequence[Plan]) -> TilesEntry:
 
 
 def _tensor_entry(tensor: Tensor) -> TensorEntry:
-    return {"name": tensor.name, "shape": list(tensor.shape), "dtype": tensor.dtype}
+    entry: TensorEntry = {"name": tensor.name, "shape": list(tensor.shape), "dtype": tensor.dtype}
+    return {**entry, "constant": True} if tensor.constant else entry
+
+
+def _attributes(node: Node) -> dict[str, Any]:
+    """Those that are a word, a number or a few of them. JSON has no infinity, so that is a word."""
+    found = {}
+    for key, value in node.attributes.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if len(items) <= 2 * limits.TENSOR_RANK and all(
+            type(x) in (bool, int, float, str) for x in items
+        ):
+            saved = [x if type(x) is not float or math.isfinite(x) else str(x) for x in items]
+            found[key] = saved if items is value else saved[0]
+    return found

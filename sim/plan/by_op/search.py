@@ -79,7 +79,8 @@ class Search:
         """Each candidate, once its cycles are known."""
         key = search_likeness(self._tiler, self._fit_plan, self._shares)
         if key in finished:
-            for choice, self.cycles[choice] in finished[key].items():
+            for choice, cycles in finished[key].items():
+                self.cycles[choice] = cycles
                 yield choice
             return
         for choice in self._search():

@@ -14,6 +14,7 @@ from tilespad._support import limits
 from tilespad._support.errors import TilespadError, quoted
 from tilespad._support.grids import Grid, by_path, points_of
 from tilespad._support.schema import lowered, plain
+from tilespad._support.sources import recording_sources
 from tilespad._support.sweeps import CHIPS_FRONT, METRICS, SCHEDULES_FRONT, Point, rank
 from tilespad._support.version import FORMAT, VERSION
 from tilespad.sim.inputs.onnx_import import Converted
@@ -160,7 +161,12 @@ def _warnings(grid: Grid, points: list[Point]) -> list[str]:
 def _rows(job: Job, grid: Grid, execution: Execution, dependencies: Dependencies) -> list[Row]:
     points = list(points_of(grid))
     rows: dict[int, Row] = {}
-    report = execution.progress or (lambda done, total: None)
+
+    def report(done: int, total: int) -> None:
+        if execution.progress:
+            with recording_sources():  # what a caller's function reads is no input of the sweep
+                execution.progress(done, total)
+
     with ExitStack() as stack:
         journal, keys = None, []
         if execution.resume is not None:

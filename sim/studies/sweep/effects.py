@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any
 
 from tilespad._support.grids import Grid, paths_of
@@ -17,6 +17,13 @@ _ROOM = re.compile(r"hardware\.(scratchpad\.(bytes|count)|sram\.[^.]+\.bytes)")
 _PRICE = re.compile(
     r"hardware\.(technology_nm|(energy|area|scaling|memory\.energy)\..+|.+\.(pj_per_byte|leakage_mw|bank_bytes))"
 )
+_UNITS = {
+    "host": "the host",
+    "memory": "the DRAM",
+    "dma": "the DMA",
+    "vector": "the vector unit",
+    "matrix": "the matrix unit",
+}
 _SIDE_EFFECTS = {"energy_pj": "energy", "area_mm2": "area", "max_abs": "numerical error"}
 
 
@@ -64,7 +71,7 @@ def _what_changed(pace: str, change: float, others: dict[str, float]) -> str:
 
 
 def _why(paths: Sequence[str], lines: list[list[Point]], *, has_changed: bool) -> tuple[str, str]:
-    """The reason, and the commonest bottleneck. That is blamed only if some unit's work changes."""
+    """The reason, and the commonest bottleneck. That is named only if some unit's work changes."""
     points = [point for line in lines for point in line]
     using = [line for line in lines if not all(_is_unused(paths, point) for point in line)]
     units = Counter(point["bottleneck"] for line in using or lines for point in line)
@@ -74,17 +81,20 @@ def _why(paths: Sequence[str], lines: list[list[Point]], *, has_changed: bool) -
     def varies(value_of: Callable[[Usage], object]) -> bool:
         return any(len({value_of(point["usage"]) for point in line}) > 1 for line in lines)
 
-    is_hidden = has_changed or varies(lambda usage: usage["work"])
-    if not using and not is_hidden:
+    is_felt = has_changed or varies(lambda usage: usage["work"])
+    if not using and not is_felt:
         reasons = (dict.fromkeys(p["usage"]["unused"][path] for p in points) for path in paths)
         return "; ".join(dict.fromkeys(map(", or else ".join, reasons))), bottleneck
 
-    why = f"the bottleneck is {'mostly ' * (len(units) > 1)}{bottleneck}"
-    if all(map(_PRICE.fullmatch, keys)) and not is_hidden:
+    named = f"the bottleneck is {'mostly ' * (len(units) > 1)}{bottleneck}"
+    why = f"what it sets is a small part of the time ({named})"
+    if hidden := _hidden_unit(lines):
+        why = f"it changes the work of {hidden}, but other work hides that, and {named}"
+    if all(map(_PRICE.fullmatch, keys)) and not is_felt:
         return "it bears only on energy or area, and prices nothing at these points", bottleneck
     if all(map(_ROOM.fullmatch, keys)) and not _largest_change(lines, "scratchpad_peak_bytes"):
-        why = "a tile that fits gains nothing from more room" + f", and {why}" * is_hidden
-    elif not is_hidden:
+        why = "a tile that fits gains nothing from more room" + f", and {named}" * is_felt
+    elif not is_felt:
         why = "every unit works and waits just as long at each of its values"
         is_capacity = set(keys) <= points[0]["usage"]["hit_lines"].keys()
         if is_capacity and not varies(lambda usage: tuple(usage["hit_lines"].values())):
@@ -93,6 +103,22 @@ def _why(paths: Sequence[str], lines: list[list[Point]], *, has_changed: bool) -
     if 0 < len(using) < len(lines):
         why = f"only {sum(map(len, using)):,} of {len(points):,} points use it, and there {why}"
     return why, bottleneck
+
+
+def _hidden_unit(lines: list[list[Point]]) -> str:
+    """The kind of unit whose busy cycles change most, if by clearly more than the run's cycles."""
+
+    def spread(cycles: Iterable[int]) -> int:
+        least, *_, most = sorted(cycles)
+        return most - least
+
+    excess: Counter[str] = Counter()
+    for line in lines:
+        busy = [point["usage"]["busy_cycles"] for point in line]
+        shown = spread(point["cycles"]["total"] for point in line)
+        for kind in dict.fromkeys(kind for cycles in busy for kind in cycles):
+            excess[kind] += spread(cycles.get(kind, 0) for cycles in busy) - 2 * shown
+    return next((_UNITS.get(kind, kind) for kind, _ in (+excess).most_common(1)), "")
 
 
 def _is_unused(paths: Sequence[str], point: Point) -> bool:

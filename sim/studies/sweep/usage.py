@@ -12,6 +12,7 @@ from tilespad.accel.isa.dtypes import dtype_named
 from tilespad.sim.inputs.op_names import OpNames
 from tilespad.sim.inputs.settings import parts_of, schedule_key, spelling
 from tilespad.sim.inputs.workload import Workload
+from tilespad.sim.run.bottleneck import kind_of
 from tilespad.sim.studies.sweep.digests import digest
 from tilespad.sim.studies.sweep.grid import root_of
 
@@ -30,6 +31,7 @@ class Usage(TypedDict):
 
     unused: dict[str, str]  # the reason, by path
     work: str  # equal where every unit works and waits as long
+    busy_cycles: dict[str, int]  # the most of any unit, by its kind
     hit_lines: dict[str, int]  # by the path of a cache's size
 
 
@@ -44,7 +46,10 @@ def usage_of(paths: Iterable[str], result: dict[str, Any], workload: Workload) -
             unused[path] = reason
     working = {name: unit for name, unit in result["units"].items() if unit["busy_cycles"]}
     hits = {f"hardware.{c}.bytes": result["counters"][f"{c}_hit_lines"] for c in ("cache", "l2")}
-    return {"unused": unused, "work": digest(repr(working))[:16], "hit_lines": hits}
+    by_work = sorted((unit["busy_cycles"], kind_of(name)) for name, unit in working.items())
+    busy = {kind: cycles for cycles, kind in by_work}
+    work = digest(repr(working))[:16]
+    return {"unused": unused, "work": work, "busy_cycles": busy, "hit_lines": hits}
 
 
 def _canonical(path: str) -> str:

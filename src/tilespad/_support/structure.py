@@ -168,6 +168,7 @@ class TensorEntry(TypedDict):
     name: NotRequired[str]
     shape: list[Count]
     dtype: str
+    constant: NotRequired[bool]
 
 
 class TilesEntry(TypedDict):
@@ -219,6 +220,7 @@ class OpEntry(Metrics):
     span: NotRequired[Span]
     cores: NotRequired[list[Count]]
     accuracy: NotRequired[OpAccuracyEntry]
+    attributes: NotRequired[dict[str, Any]]
     bank_conflict: NotRequired[ConflictEntry]
     bottleneck: NotRequired[str]
     cause: NotRequired[CauseEntry]
@@ -360,6 +362,7 @@ class SavedResult(Metrics, Heading):
     area_mm2: NotRequired[Components]
     power_mw: NotRequired[Amount]
     memories: NotRequired[dict[str, MemoryEntry]]
+    outputs: NotRequired[list[str]]
     transfers: NotRequired[list[TransferEntry]]
     hint: NotRequired[str]
     advice: NotRequired[list[AdviceEntry]]

@@ -97,3 +97,16 @@ def test_the_runs_table_tells_close_values_apart():
     page = Page(undrawn_page(a, b))
     for heading in ("speed-up", "time", "energy"):
         assert len(set(page.texts("runs", heading))) == 2
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "row"),
+    [
+        ("ops.a.approximate", "tanh", ("ops.a.approximate", ["none", "tanh"])),
+        ("tensors.t0.constant", True, ("tensors.t0", ["8x512 float16", "8x512 float16, constant"])),
+        ("outputs", ["t1", "t2"], ("outputs", ['["t2"]', '["t1", "t2"]'])),
+    ],
+)
+def test_attributes_constants_and_outputs_are_listed(path, value, row):
+    ops = ("gelu", "a"), ("relu", "b")
+    assert row in differences([chain(*ops), chain(*ops, **{path: value})]).rows.items()

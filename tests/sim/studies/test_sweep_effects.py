@@ -65,6 +65,15 @@ def test_the_bottleneck_is_not_blamed_for_an_unused_part(workload, key, values, 
 
 def test_another_key_may_switch_the_part_on():
     why = reason(RELU, SLOW_CACHE | {"schedule.interface": ["dma", "cache"]})
-    assert why == "only 2 of 4 points use it, and there the bottleneck is host."
+    assert why.startswith("only 2 of 4 points use it, and there what it sets is a small part")
     why = reason(RELU, SLOW_CACHE | {"schedule.interface": ["dma", "acp"]})
     assert why.startswith("no operand uses the cache")
+
+
+def test_a_small_cost_is_told_from_a_hidden_one():
+    """A launch overlaps nothing, but with two buffers the transfers run behind GELU's arithmetic."""
+    gelu, settings = scenario("gelu", (256, 1024)), {"schedule.buffers": 2, "schedule.tile": 2048}
+    why = reason(gelu, {"hardware.host.launch_cycles": [100, 2000]}, settings=settings)
+    assert why.startswith("what it sets is a small part of the time")
+    why = reason(gelu, {"hardware.dma.setup_cycles": [100, 200]}, settings=settings)
+    assert why.startswith("it changes the work of the DMA, but other work hides that")
