@@ -60,6 +60,23 @@ def _multipliers_for(matrix: Matrix, dtype: str) -> str:
 
 def matrix_cycles(matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dtype: str) -> Any:
     """Cycles for a tile of `extents`, which may be arrays of candidates."""
+    folds, streamed, passes = streams_of(matrix, loops, extents, dtype)
+    if matrix.dataflow not in SYSTOLIC:
+        return matrix.issue_cycles + _slowed(matrix, streamed * passes) + matrix.latency_cycles
+    rows, cols = matrix.rows, matrix.cols
+    load_cycles = pieces(rows, matrix.load_rows_per_cycle)
+    fill_cycles = (0 if matrix.dataflow == "os" else load_cycles) + rows + cols - 2
+    if matrix.weight_buffers == 1:
+        streaming, fill_cycles = folds * streamed, folds * fill_cycles
+    else:  # the spare buffer fills, or drains, meanwhile
+        streaming = streamed + (folds - 1) * larger(streamed, load_cycles)
+    return matrix.issue_cycles + _slowed(matrix, streaming * passes) + fill_cycles * passes
+
+
+def streams_of(
+    matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dtype: str
+) -> tuple[Any, Any, int]:
+    """A tile's folds on each array, the steps streamed through each, and the passes of a step."""
     batch, m, n, depth, taps = (product([extents[loop] for loop in group]) for group in loops)
     if matrix.least_row_elements > 1:
         *others, row = [extents[loop] for loop in loops.m] or [1]
@@ -70,21 +87,14 @@ def matrix_cycles(matrix: Matrix, loops: MatrixLoops, extents: Sequence[Any], dt
         # Dot products of `cols` channels, for `rows` outputs, one tap at a time.
         positions = pieces(m, rows) if matrix.dataflow == "cube" else m
         steps = batch * positions * pieces(n, rows) * pieces(depth, cols * products) * taps
-        streaming = _slowed(matrix, pieces(steps, matrix.arrays) * passes)
-        return matrix.issue_cycles + streaming + matrix.latency_cycles
+        return 1, pieces(steps, matrix.arrays), passes
     repeats, k = _sums_of(matrix, depth, taps, products)
     down, across, streamed = {"ws": (k, n, m), "is": (k, m, n), "os": (m, n, k)}[matrix.dataflow]
     folds = batch * repeats * pieces(down, rows) * pieces(across, cols)
     if matrix.arrays > 1:  # those that have no fold of their own take part of another's stream
         streamed = pieces(streamed, larger(matrix.arrays // folds, 1))
         folds = pieces(folds, matrix.arrays)
-    load_cycles = pieces(rows, matrix.load_rows_per_cycle)
-    fill_cycles = (0 if matrix.dataflow == "os" else load_cycles) + rows + cols - 2
-    if matrix.weight_buffers == 1:
-        streaming, fill_cycles = folds * streamed, folds * fill_cycles
-    else:  # the spare buffer fills, or drains, meanwhile
-        streaming = streamed + (folds - 1) * larger(streamed, load_cycles)
-    return matrix.issue_cycles + _slowed(matrix, streaming * passes) + fill_cycles * passes
+    return folds, streamed, passes
 
 
 def _slowed(matrix: Matrix, cycles: Any) -> Any:

@@ -43,6 +43,8 @@ def close_books(run: Run, fetched: Mapping[int, Tally], end: int) -> None:
             total.add(fetched[op])
             # A fetch limits its op only in the cycles that it owns, which the clock has counted.
             tally.add(replace(fetched[op], working=Counter(), transfers=Counter()))
+            for event in ("dram_bytes", "row_miss_cycles"):
+                tally.events[f"fetched_{event}"] = fetched[op].events[event]
     if measurement.total_cycles != end:
         raise InvariantError(f"the ops own {measurement.total_cycles} cycles, out of {end}")
     check_bandwidth(total.events, run.hardware, end)

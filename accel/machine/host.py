@@ -30,6 +30,7 @@ class Host:
         self._meter = run.meter("host")
         self._ready: list[tuple[tuple[bool, int], HostStage, HostTime]] = []
         self._is_busy = False
+        self._launches_ahead_cycles = 0  # since the last that the cores waited for
         # The end of the stage in hand, unless that competes for the DRAM.
         self.alarm: Alarm | None = None
         self.next_cycle = math.inf
@@ -39,6 +40,14 @@ class Host:
     def is_copying(self) -> bool:
         """Whether it competes for the DRAM now."""
         return bool(self.copies % 2)
+
+    def awaited(self, stage: HostStage) -> None:
+        """Its end was the last thing that the cores waited for."""
+        if stage.work.launches:
+            events = self._run.measurement.tallies[stage.op].events
+            events["awaited_launch_cycles"] += self._times[stage].cycles
+            events["pacing_launch_cycles"] += self._launches_ahead_cycles  # it queued behind those
+            self._launches_ahead_cycles = 0
 
     def offer(self, position: int, stage: HostStage) -> None:
         """Queue a stage. The `needless` ones take no time, and do not come here."""
@@ -72,6 +81,10 @@ class Host:
         tally = run.measurement.tallies[stage.op]
         tally.events["host_thread_cycles"] += time.thread_cycles
         tally.events[f"host_{stage.kind}_cycles"] += now - start
+        if stage.work.launches:
+            self._launches_ahead_cycles += now - start
+        if stage.work.starts:
+            tally.events["program_start_cycles"] += now - start
         tally.events["host_dram_bytes"] += (size_bytes := 2 * stage.work.copied_bytes)
         # An op's bytes compete with the cores' for the DRAM, if the two can run together.
         competing_bytes = size_bytes if self._arbiter and stage.kind == "compute" else 0

@@ -140,6 +140,8 @@ class _Machine:
                 self._end(stage)
             else:
                 self._host.offer(position, stage)
+        if isinstance(ended, HostStage) and any(one.cause == "launch" for one in starts):
+            self._host.awaited(ended)
         if self._episodes:
             self._episodes.start(starts, ended)
         else:

@@ -40,6 +40,7 @@ from tilespad.reports.run.summary import (
 _MOST_OPS = 24
 _MOST_CORES = 2
 _MOST_CAUSES = 3
+_MOST_FLAGS = 4  # beside a piece of advice
 _NAME_WIDTH = 44
 _ODDITIES = {"new_nans": "new NaN", "new_infs": "new infinite", "lost_nonfinite": "wrongly finite"}
 _OVERFLOWS = ("wrapped", "saturated")
@@ -140,11 +141,18 @@ def print_advice(console: Console, document: Document) -> None:
         if advice
         else "No change that was tried saves 1%.",
     )
+    below: list[str] = []
     for entry in advice:
         flags = entry.get("flags") or flags_text(entry["settings"])
+        if (count := len(entry["settings"])) > _MOST_FLAGS:
+            below.append(f"[{len(below) + 1}] {flags}")
+            flags = f"the {count:,} flags at [{len(below)}]"
         say(console, f"{entry['speedup']:6.2f}x  {entry['change']}: {flags}")
     if note := document.get("advice_note"):
         say(console, note)
+    for flags in below:
+        say(console)
+        say(console, flags)
 
 
 def _print_causes(console: Console, ops: list[Document], whole: int) -> None:

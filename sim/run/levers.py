@@ -27,22 +27,22 @@ class Lever(NamedTuple):
     targets: tuple[str, ...]  # the kinds of unit that it relieves, the main one first
     hardware: Hardware | None = None  # with the change
 
-    @property
-    def in_sentence(self) -> str:
-        """The change, without its capital."""
-        return self.change[0].lower() + self.change[1:]
-
 
 CORE = ("dma", "vector", "matrix")
 TRAFFIC = ("memory", "dma")
 VECTOR_PIN = "schedule.mapping.unit"
 
 
+def in_sentence(change: str) -> str:
+    """Without its capital."""
+    return change[0].lower() + change[1:]
+
+
 def together(*levers: Lever | None) -> Lever | None:
     """Those that the run can take, as one."""
     if len(found := [lever for lever in levers if lever]) < 2:
         return next(iter(found), None)
-    change = " and ".join([found[0].change, *(lever.in_sentence for lever in found[1:])])
+    change = " and ".join([found[0].change, *(in_sentence(lever.change) for lever in found[1:])])
     settings = {path: value for lever in found for path, value in lever.settings.items()}
     return Lever(change, settings, found[0].targets)
 

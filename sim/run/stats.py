@@ -39,7 +39,12 @@ from tilespad.sim.inputs.workload import Workload
 from tilespad.sim.plan.pinning import reporter
 from tilespad.sim.plan.planned import PlannedOp
 from tilespad.sim.run.accuracy import Accuracy, entry_for
-from tilespad.sim.run.bottleneck import bank_conflict, bottleneck_of, bottleneck_reason
+from tilespad.sim.run.bottleneck import (
+    bank_conflict,
+    bottleneck_of,
+    bottleneck_reason,
+    run_bottleneck,
+)
 from tilespad.sim.run.causes.verdict import Causes
 from tilespad.sim.run.contents import Contents
 from tilespad.sim.run.hints import hint_for, notes_on_srams, widenings
@@ -71,7 +76,8 @@ class Statistics:
         self._shown = [(node, workload.graph.nodes[n]) for node, n in workload.graph.listed()]
         self._positions = {working: n for n, (_, working) in enumerate(self._shown)}
         self._positions |= {node: n for n, (node, _) in enumerate(self._shown)}
-        self._causes = Causes(workload, [node.name for node, _ in self._shown]) if causes else None
+        names = [node.name for node, _ in self._shown]
+        self._causes = Causes(workload, groups, names) if causes else None
         self._ops: dict[Node, OpEntry] = {}
         self._useful_multiply_adds: Counter[str] = Counter()  # by format
         self._host_multiply_adds = 0
@@ -194,8 +200,8 @@ class Statistics:
     def result(self) -> SavedResult:
         """The finished result."""
         workload, total = self._workload, self._total
-        unit = bottleneck_of(total, is_whole_run=True)
         ops = [self._listed(node, working) for node, working in self._shown]
+        unit = run_bottleneck(total, ops, workload.schedule.plan)
         metrics = _metrics(total, workload.hardware, self.now, self._useful_multiply_adds)
         metrics["counters"]["multiply_adds"] += self._host_multiply_adds
         pj, seconds = metrics["energy_pj"]["total"], metrics["time_seconds"]
@@ -211,7 +217,9 @@ class Statistics:
             "transfers": _transfers(total),
             "peaks": _peaks(workload.hardware, self._useful_multiply_adds),
             "bottleneck": unit,
-            "bottleneck_reason": bottleneck_reason(unit, total, self._meters, ops),
+            "bottleneck_reason": bottleneck_reason(
+                unit, total, self._meters, ops, workload.hardware.matrix
+            ),
             "units": {
                 name: _unit_entry(name, meter, total) for name, meter in self._meters.items()
             },

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from tilespad._support.errors import TilespadError
 from tilespad.sim.inputs.workload import REQUEST_KEYS, Request, open_workload
 from tilespad.sim.run.bottleneck import kind_of
-from tilespad.sim.run.levers import CORE, TRAFFIC, Lever, typed
+from tilespad.sim.run.levers import CORE, TRAFFIC, Lever, in_sentence, typed
 from tilespad.sim.run.runner import Options, Progress, run_workload
 from tilespad.sim.studies.candidates import candidates_for
 
 _LEAST_SPEEDUP = 1.01
+_RELIEVED = 0.9  # of a unit's busy cycles remain, at most
 _MOST_ENTRIES = 6
 _MOST_FOR_ONE_UNIT = 3  # unless there is room left
 _Result = dict[str, Any]
@@ -39,11 +40,13 @@ def advice_for(
             cycles := changed["cycles"]["total"]
         ):
             outcome = cycles, result["cycles"]["total"] / cycles, changed["energy_pj"]["total"]
-            trials.append(_Trial(lever, _target(lever, result), *outcome, changed["bottleneck"]))
+            target = _target(lever, result, changed)
+            trials.append(_Trial(lever, target, *outcome, changed["bottleneck"]))
     trials.sort(key=lambda trial: trial.cycles)
     kind = kind_of(result["bottleneck"])
-    aimed = [t for t in trials if t.target == kind and not {*CORE} <= {*t.lever.targets}]
-    listed = _listed(trials, aimed[:1])
+    aimed = [trial for trial in trials if trial.target == kind]
+    specific = [trial for trial in aimed if not {*CORE} <= {*trial.lever.targets}]
+    listed = _listed(trials, [*aimed[:1], *specific[:1]])
     notes = [*_about_bottleneck(result, aimed, listed), *_about_batch(request, result, batch_flag)]
     note = {"advice_note": " ".join(notes)} if notes else {}
     return {"advice": list(map(_entry, listed)), **note}
@@ -59,22 +62,34 @@ def _run_with(request: Request, settings: Any) -> _Result | None:
         return None
 
 
-def _target(lever: Lever, result: _Result) -> str:
+def _target(lever: Lever, result: _Result, changed: _Result) -> str:
     """The bottleneck if the lever relieves that, else its main target, or the busiest of many."""
-    if (kind := kind_of(result["bottleneck"])) in lever.targets:
-        return kind
-    if len(lever.targets) <= len(TRAFFIC):
-        return lever.targets[0]
-    units = {name: u for name, u in result["units"].items() if kind_of(name) in lever.targets}
-    return kind_of(max(units, key=lambda name: units[name]["busy_cycles"]))
+    kind, targets = kind_of(result["bottleneck"]), lever.targets
+    if len(targets) <= len(TRAFFIC):
+        return kind if kind in targets else targets[0]
+    before, after = _busiest(result), _busiest(changed)
+    # One that shortens no unit's work, such as a second buffer, lets them work side by side.
+    relieved = [name for name in targets if after[name] < _RELIEVED * before[name]] or targets
+    return kind if kind in relieved else max(relieved, key=before.__getitem__)
+
+
+def _busiest(result: _Result) -> Counter[str]:
+    """The busy cycles of the busiest unit of each kind."""
+    busiest: Counter[str] = Counter()
+    for name, unit in result["units"].items():
+        busiest[kind_of(name)] = max(busiest[kind_of(name)], unit["busy_cycles"])
+    return busiest
 
 
 def _listed(trials: Sequence[_Trial], required: Sequence[_Trial]) -> list[_Trial]:
     """The fastest first. Variations on one theme do not crowd out the other units."""
     seen: Counter[str] = Counter()
-    ranks = {}
+    ranks, changes = {}, []
     for n, trial in enumerate(trials):
-        if trial.speedup >= _LEAST_SPEEDUP:
+        # One change for the whole run and for some ops is listed in its better form.
+        keys = {path.rpartition("schedule.")[2]: v for path, v in trial.lever.settings.items()}
+        if trial.speedup >= _LEAST_SPEEDUP and (keys not in changes or trial in required):
+            changes.append(keys)
             seen[trial.target] += 1
             ranks[n] = trial not in required, seen[trial.target] > _MOST_FOR_ONE_UNIT
     return [trials[n] for n in sorted(sorted(ranks, key=ranks.__getitem__)[:_MOST_ENTRIES])]
@@ -113,7 +128,7 @@ def _about_bottleneck(
     moved = kind_of(best.bottleneck) != kind_of(unit)
     yield (
         f"Of {len(aimed)} tried for the bottleneck, {unit}, the best change is to "
-        f"{best.lever.in_sentence}; it {gain}"
+        f"{in_sentence(best.lever.change)}; it {gain}"
         + f", and {best.bottleneck} is then the bottleneck" * moved
         + "."
     )

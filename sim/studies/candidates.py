@@ -1,6 +1,6 @@
 """Which changes advice tries. Each costs a run, so those that cannot matter are left out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,14 +11,10 @@ from tilespad.sim.run.bottleneck import kind_of
 from tilespad.sim.run.levers import (
     CORE,
     TRAFFIC,
-    VECTOR_PIN,
     HardwareLevers,
     Lever,
     hardware_levers,
-    op_path,
     schedule_levers,
-    together,
-    typed,
 )
 from tilespad.tiling.schedule import Schedule
 
@@ -28,6 +24,7 @@ _FOR_BOTTLENECK = {
     "matrix": ("rows", "cols", *SYSTOLIC),
     "memory": ("shared",),
     "dma": ("in flight", "shared"),
+    "host": ("launch", "start"),
 }
 _HBM2_GIGABYTES_PER_SECOND = 128  # half of a stack's; from there, doubling gives as much
 _WIDE_FLOATS = {"float32", "float64"}
@@ -45,6 +42,7 @@ def candidates_for(result: _Result) -> list[Lever]:
     busy = {kind, *(kind_of(name) for name, unit in units if unit["busy_cycles"] > least_cycles)}
 
     names = [*_ALWAYS, *_FOR_BOTTLENECK.get(kind, ())]
+    names += ["start"] * (hardware.host.start_cycles > least_cycles)
     for memory in shared_memories(hardware):
         names += f"sram.{memory.name} size", f"sram.{memory.name} bandwidth"
     if schedule.plan == "ops":  # only the planner puts anything in a shared SRAM
@@ -63,7 +61,6 @@ def candidates_for(result: _Result) -> list[Lever]:
         usual.append(Lever("Use a stack of HBM2", {"hardware.memory.device": "hbm2"}, TRAFFIC))
     found = [lever for lever in usual if busy.intersection(lever.targets)]
     found += _remedies(result, levers, kind, least_cycles)
-    found += _on_vector_unit(result, kind, least_cycles)
     return list({repr(lever.settings): lever for lever in reversed(found)}.values())[::-1]
 
 
@@ -80,31 +77,32 @@ def _remedies(
     result: _Result, levers: HardwareLevers, kind: str, least_cycles: float
 ) -> list[Lever]:
     """Those of ops that own notable cycles together, and the weightiest for the bottleneck."""
-    owned: Counter[str] = Counter()
+    named: defaultdict[tuple[str, str], list[tuple[_Result, _Result]]] = defaultdict(list)
     for op in result["ops"]:
-        if "cause" in op:
-            owned[op["cause"]["remedy"]] += op["cycles"]["total"]
-    formats = result["peaks"]["multiply_adds_per_cycle_by_format"]
-    every = [*levers.all(), *map(levers.rate, formats), together(*map(levers.get, ("dram", "bus")))]
+        for one in op.get("cause", {}).get("changes", ()):
+            shared = {k: v for k, v in one["settings"].items() if not k.startswith("ops.")}
+            named[one["change"], repr(shared)].append((op, one["settings"]))
+    targets = {lever.change: lever.targets for lever in levers.all()}
     weighed = []
-    for lever in filter(None, every):
-        words = [typed(path, value) for path, value in lever.settings.items()]
-        if cycles := sum(n for remedy, n in owned.items() if all(w in remedy for w in words)):
-            weighed.append((cycles, lever))
+    for (change, _), found in named.items():
+        owned: Counter[str] = Counter()
+        for op, _ in found:
+            if "bottleneck" in op:
+                owned[kind_of(op["bottleneck"])] += op["cycles"]["total"]
+        if owned:
+            settings = {path: value for _, its in found for path, value in its.items()}
+            relieved = targets.get(change) or tuple(name for name, _ in owned.most_common())
+            is_by_op = any(path.startswith("ops.") for path in settings)
+            which = _which([op for op, _ in found]) if is_by_op else ""
+            weighed.append((owned.total(), Lever(change + which, settings, relieved)))
     weighed.sort(key=lambda pair: -pair[0])
     aimed = [lever for _, lever in weighed if kind in lever.targets]
     return [lever for cycles, lever in weighed if cycles > least_cycles] + aimed[:1]
 
 
-def _on_vector_unit(result: _Result, kind: str, least_cycles: float) -> Iterator[Lever]:
-    """All the ops whose remedy that is, at once."""
-    ops, pin = result["ops"], f".{VECTOR_PIN}=vector"
-    found = [n for n, op in enumerate(ops) if pin in op.get("cause", {}).get("remedy", "")]
-    if found and (kind == "matrix" or sum(ops[n]["cycles"]["total"] for n in found) > least_cycles):
-        names = [op["name"] for op in ops]
-        settings = {f"{op_path(names, n)}.{VECTOR_PIN}": "vector" for n in found}
-        which = f"the {len(found)} depthwise ops" if len(found) > 1 else "the depthwise op"
-        yield Lever(f"Run {which} on the vector unit", settings, ("matrix",))
+def _which(ops: list[_Result]) -> str:
+    """A change to ops' own schedules is tried on all the ops that name it, at once."""
+    return f", for {len(ops):,} ops" if len(ops) > 1 else f", for op {ops[0]['name']}"
 
 
 def _formats(result: _Result) -> Iterator[Lever]:

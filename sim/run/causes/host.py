@@ -5,9 +5,13 @@ from functools import reduce
 from tilespad.accel.cost.host import host_time
 from tilespad.accel.isa.dtypes import NIBBLES
 from tilespad.accel.isa.stages import HostStage, HostWork
+from tilespad.sim.run.bottleneck import LAUNCHING, STAGING, STARTING, host_work, pacing_host_work
 from tilespad.sim.run.causes.evidence import Evidence, Finding
 from tilespad.sim.run.causes.transfers import in_place_cycles
 from tilespad.sim.run.levers import Lever
+
+_SURE = 0.8  # of what the host would save, for a rough price of what the DMA would lose
+_NOTABLE = 0.1
 
 
 def host_finding(seen: Evidence) -> Finding:
@@ -16,13 +20,10 @@ def host_finding(seen: Evidence) -> Finding:
     if seen.op.group.placement == "host":
         return _hosted(seen)
     staging = {phase: tally.cycles[phase] for phase in ("tensor_prep", "finalization")}
-    launching = tally.working["host"] - sum(staging.values())
-    if launching >= sum(staging.values()):
-        why = (
-            f"The cores wait {launching:,} cycles for the host to start it, and then run it in "
-            f"{tally.events['on_cores_cycles']:,}"
-        )
-        return Finding("launch overhead", why, _cheaper(seen, ("launch",), "launch", "start"))
+    launching = pacing_host_work(tally)
+    waited = tally.working["host"] - sum(staging.values())
+    if max(waited, launching[STARTING] + launching[LAUNCHING]) >= sum(staging.values()):
+        return _launch(seen, launching)
     phase = max(staging, key=staging.__getitem__)
     work = reduce(HostWork.plus, _works(seen, (phase,)))
     share = (
@@ -39,11 +40,26 @@ def host_finding(seen: Evidence) -> Finding:
         f"{work.runs:,} contiguous runs, {share}"
     )
     what = "host copies tiles in" if is_in else "host copies tiles out"
-    copies = [one for one in _works(seen, tuple(staging)) if one.copied_bytes]
-    dma_cycles = sum(in_place_cycles(seen, one) for one in copies)
-    if dma_cycles < sum(staging.values()):
+    if in_place_cycles(seen) < _SURE * sum(staging.values()):
         levers = [*seen.in_schedule("in place"), *levers]
     return Finding(what, why, levers)
+
+
+def _launch(seen: Evidence, work: dict[str, int]) -> Finding:
+    work[LAUNCHING] = host_work(seen.tally)[LAUNCHING]
+    parts = sorted((pair for pair in work.items() if pair[1]), key=lambda pair: -pair[1])
+    spent = " and ".join(f"{cycles:,} cycles {what}" for what, cycles in parts) or "no cycles"
+    why = (
+        f"For this op the host spends {spent}, and the cores then run it in "
+        f"{seen.tally.events['on_cores_cycles']:,}"
+    )
+    levers = {
+        LAUNCHING: seen.on_chip("launch"),
+        STARTING: seen.on_chip("start"),
+        STAGING: _cheaper(seen, ("tensor_prep",), "threads", "copies", "descriptors"),
+    }
+    notable = [what for what, cycles in parts if cycles >= _NOTABLE * sum(work.values())]
+    return Finding("launch overhead", why, [lever for what in notable for lever in levers[what]])
 
 
 def _hosted(seen: Evidence) -> Finding:

@@ -11,34 +11,48 @@ from tilespad.accel.cost.matrix import (
 )
 from tilespad.accel.cost.vector import vector_cost
 from tilespad.accel.isa.commands import MatrixKernel, VectorKernel
-from tilespad.accel.spec.hardware import Hardware
-from tilespad.sim.run.bottleneck import UNDERFILLED
+from tilespad.accel.spec.hardware import Hardware, Matrix
 from tilespad.sim.run.causes.evidence import Evidence, Finding
+from tilespad.sim.run.matrix_use import (
+    ARITHMETIC,
+    TILE_OVERHEAD,
+    main_use,
+    streaming_cycles,
+    use_of,
+)
 
-_FILLED = 0.6  # of the peak
+_FIXED_COSTS = ("issue", "folds", "loading", "pipeline")
 _STARVED = 1 / 3  # of a kernel's cycles
 _SHORT = 0.8  # of its cycles remain with twice the lanes
 
 
 def matrix_finding(seen: Evidence) -> Finding:
-    """Levers are priced on the kernel that takes the most cycles."""
+    """Levers are priced on the costliest kernel that has the cause."""
     tally, matrix = seen.tally, seen.hardware.matrix
     kernels = {k: cycles for k, cycles in tally.kernels.items() if isinstance(k, MatrixKernel)}
-    kernel = max(kernels, key=kernels.__getitem__)
+    use = main_use(tally, matrix)
+    kernel = max((k for k in kernels if use_of(k, matrix) == use), key=kernels.__getitem__)
     done = {dtype: n for (kind, dtype), n in tally.operations.items() if kind == MULTIPLY_ADD}
     least_cycles = sum(n / multiply_adds_per_cycle(matrix, dtype) for dtype, n in done.items())
     share = least_cycles / sum(kernels.values())
-    names = "rows", "cols", "arrays", *SYSTOLIC, "folds", "taps", "loading", "issue", "pipeline"
+
+    def cycles_on(chip: Hardware) -> float:
+        return float(matrix_cycles(chip.matrix, kernel.loops, kernel.shape, kernel.dtype))
+
+    names = "rows", "cols", "arrays", *SYSTOLIC, "taps", *_FIXED_COSTS
     levers = seen.by_gain(
-        [*seen.on_chip(*names), seen.hardware_levers.rate(kernel.dtype)],
-        lambda chip: matrix_cycles(chip.matrix, kernel.loops, kernel.shape, kernel.dtype),
+        [*seen.on_chip(*names), seen.hardware_levers.rate(kernel.dtype)], cycles_on
     )
     why = (
         f"The matrix unit works {tally.working[seen.unit]:,} cycles on {sum(done.values()):,} "
         f"multiply-adds, at {100 * share:.3g}% of its peak for {kernel.dtype}"
     )
-    if share >= _FILLED * matrix.efficiency:
-        return Finding("matrix arithmetic", why, levers)
+    if use == ARITHMETIC:
+        return Finding(use, why, levers)
+    if use == TILE_OVERHEAD:
+        why += f", since {_fixed_costs(matrix, kernel)}"
+        levers = seen.by_gain(seen.on_chip(*_FIXED_COSTS, *SYSTOLIC), cycles_on) or levers
+        return Finding(use, why, levers or seen.in_schedule("tiles"))
     batch, m, n, depth, taps = (math.prod(kernel.shape[i] for i in group) for group in kernel.loops)
     is_by_tap = taps > 1 and not (matrix.dataflow in SYSTOLIC and matrix.packs_taps)
     k = f"{depth:,} for each of {taps:,} taps" if is_by_tap else f"{depth * taps:,}"
@@ -48,7 +62,16 @@ def matrix_finding(seen: Evidence) -> Finding:
     )
     if n == 1 and batch > 1:  # as in a depthwise convolution
         levers = [*seen.in_schedule("vector unit"), *levers]
-    return Finding(UNDERFILLED, why, levers or seen.in_schedule("tiles"))
+    return Finding(use, why, levers or seen.in_schedule("tiles"))
+
+
+def _fixed_costs(matrix: Matrix, kernel: MatrixKernel) -> str:
+    cycles = matrix_cycles(matrix, kernel.loops, kernel.shape, kernel.dtype)
+    streaming = round(streaming_cycles(kernel, matrix))
+    filling = "load, fill and drain the array" if matrix.dataflow in SYSTOLIC else "fill the unit"
+    parts = {"be issued": matrix.issue_cycles, filling: cycles - streaming - matrix.issue_cycles}
+    named = " and ".join(f"{n:,} to {what}" for what, n in parts.items() if n > 0)
+    return f"its main tile streams for {streaming:,} cycles and takes {named}"
 
 
 def vector_finding(seen: Evidence) -> Finding:

@@ -1,14 +1,16 @@
 """Why an op waits for a memory or a DMA."""
 
+import math
 from collections import defaultdict
 
 from tilespad.accel.counters.meters import TransferKind
-from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import DRAM, Hardware
 from tilespad.accel.spec.memories import memories_of, shared_memories
-from tilespad.sim.run.bottleneck import bank_conflict, is_missing_rows, kind_of
+from tilespad.sim.run.bottleneck import bank_conflict, is_missing_rows, kind_of, unfetched
 from tilespad.sim.run.causes.evidence import Evidence, Finding
 from tilespad.sim.run.levers import CORE, Lever, together
+from tilespad.tiling.operands import Operand
+from tilespad.tiling.plan import Plan
 
 _CLOSE = 0.8
 _Limits = dict[tuple[str, str], float]
@@ -43,24 +45,26 @@ def _fetch(seen: Evidence) -> Finding:
         not shared_memories(hardware) and _CLOSE * hardware.dma.bus_bytes * seen.cores < rate
     )
     levers = [together(*seen.on_chip("dram", *["bus"] * is_narrow))]
-    if events["dram_bytes"] / rate < hardware.memory.latency_cycles:
+    if events["fetched_dram_bytes"] / rate < hardware.memory.latency_cycles:
         levers = seen.on_chip("latency")
     has_weights = any(tensor.constant for tensor in seen.op.group.inputs)
     return Finding("waits for weights" if has_weights else "waits for inputs", why, levers)
 
 
 def _dram_bandwidth(seen: Evidence, cycles: float, limits: _Limits) -> Finding:
-    size_bytes, rate = seen.tally.events["dram_bytes"], seen.hardware.dram_peak_bytes_per_cycle
+    size_bytes, rate = unfetched(seen.tally, "dram_bytes"), seen.hardware.dram_peak_bytes_per_cycle
     why = (
         f"It moves {size_bytes:,} bytes to and from the DRAM, which takes "
         f"{size_bytes / rate:,.0f} cycles at the peak of {rate:,.4g} bytes a cycle"
     )
+    if waited := seen.tally.events["exposed_fetch_cycles"]:
+        why += f", after waiting {waited:,} for what is fetched ahead"
     lever = _with_close_limits(seen, ("dram", ""), cycles, limits)
     return Finding("DRAM bandwidth", why, [lever])
 
 
 def _row_misses(seen: Evidence) -> Finding:
-    cycles = seen.tally.events["row_miss_cycles"] * seen.dma_share
+    cycles = unfetched(seen.tally, "row_miss_cycles") * seen.dma_share
     why = f"A core's transfers wait {cycles:,.0f} cycles for the DRAM to close and open rows"
     names = ["row delays"]
     if conflict := bank_conflict(seen.tally):
@@ -129,13 +133,33 @@ def _lever_name(limit: str, way: str) -> str:
     return way if limit == "port" else limit
 
 
-def in_place_cycles(seen: Evidence, work: HostWork) -> float:
-    """About how long the DMAs would take over the runs that the host copies."""
-    kind = TransferKind(True, DRAM, work.runs, -(-work.copied_bytes // work.runs))
+def in_place_cycles(seen: Evidence) -> float:
+    """About how much longer a DMA would take if no tile were packed, not even a constant's."""
+    added = 0.0
+    for plan in seen.op.plans:
+        for operand in (one for one in plan.operands if one.packed and one.role != "scratch"):
+            is_load, times = operand.role == "input", _times_moved(plan, operand, seen.cores)
+            for shape, count in operand.tile_shapes(plan.loops, plan.choice.tile):
+                region = operand.region(shape)
+                strided, packed = (
+                    _cycles_of(TransferKind(is_load, DRAM, n, -(-region.size_bytes // n)), seen)
+                    for n in (math.prod(region.runs[0]), 1)
+                )
+                added += times * count * (strided - packed)
+    return added * seen.dma_share
+
+
+def _times_moved(plan: Plan, operand: Operand, cores: int) -> float:
+    """Each of its tiles: again for each turn of the other loops around it, and by every core."""
+    own = operand.turns_with(plan.loops)
+    depth = max((n for n, loop in enumerate(plan.nest, 1) if loop in own), default=0)
+    turns = math.prod(plan.counts[loop] for loop in plan.nest[:depth])
+    return max(turns, cores) / math.prod(plan.counts[loop] for loop in own)
+
+
+def _cycles_of(kind: TransferKind, seen: Evidence) -> float:
     limits = _limits_of(kind, seen.hardware)
-    return (
-        max(limits["bus"] + limits["gaps"], limits["in flight"], limits["flushes"]) * seen.dma_share
-    )
+    return max(limits["bus"] + limits["gaps"], limits["in flight"], limits["flushes"])
 
 
 def _limits(seen: Evidence) -> _Limits:
@@ -157,7 +181,7 @@ def _limits(seen: Evidence) -> _Limits:
     from_dram = sum(n * k.runs * k.run_bytes for k, n in tally.transfers.items() if k.way == DRAM)
     own_cycles = tally.working["memory"] - tally.events["exposed_fetch_cycles"]
     limits["dram", ""] = own_cycles * seen.dma_share
-    limits["rows", ""] = tally.events["row_miss_cycles"] * seen.dma_share * bool(from_dram)
+    limits["rows", ""] = unfetched(tally, "row_miss_cycles") * seen.dma_share * bool(from_dram)
     return limits
 
 

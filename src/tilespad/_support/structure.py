@@ -203,10 +203,16 @@ class ConflictEntry(TypedDict):
     cycles: Count
 
 
+class ChangeEntry(TypedDict):
+    change: str
+    settings: dict[str, Any]
+
+
 class CauseEntry(TypedDict):
     what: str
     why: str
     remedy: str
+    changes: NotRequired[list[ChangeEntry]]
 
 
 class OpEntry(Metrics):
@@ -310,9 +316,7 @@ class TimelineEntry(TypedDict):
     errands: NotRequired[dict[str, list[Errand]]]
 
 
-class AdviceEntry(TypedDict):
-    change: str
-    settings: dict[str, Any]
+class AdviceEntry(ChangeEntry):
     cycles: Count
     speedup: Rate
     energy_pj: Amount

@@ -58,7 +58,8 @@ def test_the_slowest_ops_are_found_and_explained(opened, name):
     tile = [f"{loop}={extent}" for loop, extent in op["mapping"]["tile"].items()]
     span = f"{op['start_cycle']:,} to {op['span'][1]:,}"
     shape = "x".join(map(str, op["inputs"][0]["shape"]))
-    assert [text for text in (*op["cause"].values(), *tile, span, shape) if text not in about] == []
+    cause = [op["cause"][key] for key in ("what", "why", "remedy")]
+    assert [text for text in (*cause, *tile, span, shape) if text not in about] == []
     assert op["name"] in page.text_content(".chosen .roofline")
     first, last = shown_cycles(page)
     assert first < op["start_cycle"] < op["span"][1] <= last < first + 2 * op["cycles"]["total"]

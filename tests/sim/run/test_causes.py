@@ -18,6 +18,13 @@ RELUS = {
     "tensors": {"a": {"shape": [2**17]}},
     "ops": [{"op": "relu", "inputs": [x], "output": y} for x, y in ("ab", "bc", "cd")],
 }
+DENSE = {
+    "tensors": {"x": {"shape": [256, 512]}, "w": {"shape": [512, 1024], "constant": True}},
+    "ops": [
+        {"op": "matmul", "inputs": ["x", "w"], "output": "h"},
+        {"op": "gelu", "inputs": ["h"], "output": "g"},
+    ],
+}
 IN_PLACE = {"schedule.plan": "ops", "schedule.staging": "in-place"}
 STREAMED = IN_PLACE | {"schedule.buffers": 2}
 FLOODED = IN_PLACE | {"hardware.dma.bus_bytes": 256, "hardware.memory.device": "hbm2"}
@@ -48,6 +55,7 @@ CASES = [
         "axi-dma",
         on({}, vector__types=["float16"]),
     ),
+    ("launch overhead", TINY, "edge-npu", on({}, host__start_cycles=5000)),
     ("cache line flushes", ROWS, "smv", STREAMED),
     ("DMA set-up", ROWS, "axi-dma", on(STREAMED, dma__setup_cycles=20_000)),
     ("DMA bus width", ROWS, "edge-npu", on(STREAMED, dma__bus_bytes=4, dma__burst_beats=256)),
@@ -75,6 +83,7 @@ CASES = [
     ),
     ("matrix arithmetic", PRODUCT, "edge-npu", FLOODED),
     ("matrix unit underfilled", DEPTHWISE, "edge-npu", FLOODED),
+    ("matrix tile overhead", PRODUCT, "tpu-v6e", on({}, host__start_cycles=0)),
     ("vector arithmetic", scenario("gelu", (64, 1024)), "axi-dma", STREAMED),
     ("scratchpad bandwidth", ROWS, "axi-dma", on(STREAMED, scratchpad__bytes_per_cycle=1)),
     ("vector lanes underfilled", scenario("reduce_sum", (512, 16), axis=1), "edge-npu", FLOODED),
@@ -122,7 +131,8 @@ def test_the_cause_is_found_and_each_remedy_speeds_the_op_up(
     op = slowest(result)
     assert op["cause"]["what"] == what
     assert agrees(op)
-    assert remedies(op)
+    as_data = [list(one["settings"]) for one in op["cause"]["changes"]]
+    assert list(map(list, remedies(op))) == as_data != []
     for remedy in remedies(op):
         changed = timing(workload, settings | remedy, hardware)["ops"][result["ops"].index(op)]
         assert changed["cycles"]["total"] < 0.97 * op["cycles"]["total"], remedy
@@ -149,6 +159,87 @@ def test_a_remedy_stays_within_the_limits_of_its_keys():
     op = timing(scenario("relu", (1024, 1024)), deepest, "edge-npu")["ops"][0]
     assert op["cause"]["what"] == "short DMA bursts"
     assert remedies(op) == [{"hardware.memory.latency_cycles": 50_000}]
+
+
+def test_the_runs_sentence_tells_a_tiles_fixed_cost_from_padding():
+    full = timing(PRODUCT, on({}, matrix__issue_cycles=50_000), "tpu-v6e")
+    assert "50,000 to be issued" in full["ops"][0]["cause"]["why"]
+    assert "fixed cost of each tile" in full["bottleneck_reason"]
+    assert "underfilled" in timing(DEPTHWISE, FLOODED, "edge-npu")["bottleneck_reason"]
+
+
+@pytest.mark.slow
+def test_units_that_work_side_by_side_are_not_said_to_take_turns(hasty_mapper):
+    op = timing(DENSE, hardware="ascend-910")["ops"][0]
+    on_core = [cycles for unit, cycles in op["unit_cycles"].items() if unit.startswith("core")]
+    assert max(on_core) < 0.7 * op["cycles"]["total"] < 0.9 * sum(on_core)
+    assert op["cause"]["what"] != "no overlap"
+
+
+@pytest.mark.parametrize(
+    ("own", "others", "path"),
+    [
+        (2048, 2048, "schedule.buffers"),
+        (2048, 16384, "ops.y.schedule.buffers"),
+        (16384, 2048, None),
+    ],
+)
+def test_a_second_buffer_is_named_where_the_given_tile_has_room_for_it(own, others, path):
+    _, workload, hardware, settings = CASES[-1]
+    second = {"op": "relu", "inputs": ["y"], "output": "z", "schedule": {"tile": others}}
+    workload = workload | {"ops": [*workload["ops"], second]}
+    settings = settings | {"schedule.tile": own, "hardware.scratchpad.bytes": 32768}
+    op = timing(workload, settings, hardware)["ops"][0]
+    assert op["cause"]["what"] == "no overlap"
+    named = [one for one in remedies(op) if "buffers" in str(one)]
+    assert named == [{path: 2}] * bool(path)
+    for remedy in named:
+        changed = timing(workload, settings | remedy, hardware)["ops"][0]
+        assert changed["cycles"]["total"] < 0.9 * op["cycles"]["total"]
+
+
+def test_bytes_that_are_fetched_ahead_are_not_counted_against_an_op(hasty_mapper):
+    ops = timing("activations", hardware="gemmini")["ops"]
+    (op,) = (op for op in ops if op["name"] == "rectified")
+    cycles = re.search(r"takes ([\d,]+) cycles at the peak", op["cause"]["why"])[1]
+    assert int(cycles.replace(",", "")) <= op["span"][1] - op["start_cycle"]
+
+
+def test_staging_in_place_is_not_named_where_packed_weights_would_become_strided():
+    workload = scenario("matmul", (256, 1024), (1024, 512))
+    weights = workload["ops"][0]["inputs"][1]
+    workload["tensors"][weights]["constant"] = True
+    copied, in_place = (timing(workload, one, "ascend-cloud")["ops"][0] for one in ({}, IN_PLACE))
+    assert in_place["cycles"]["total"] > copied["cycles"]["total"]
+    assert copied["cause"]["what"] == "host copies tiles in"
+    assert "in-place" not in copied["cause"]["remedy"]
+
+
+@pytest.mark.parametrize(
+    ("key", "cycles", "doing"),
+    [("pass", 4000, None), ("pass", 16_000, "launching"), ("start", 20_000, "starting")],
+)
+def test_the_host_is_the_bottleneck_where_halving_its_work_helps(key, cycles, doing, hasty_mapper):
+    softmax = {"op": "softmax", "inputs": ["g"], "output": "y"}
+    workload = DENSE | {"ops": [*DENSE["ops"], softmax]}
+    result, halved = (
+        timing(workload, {f"hardware.host.{key}_cycles": n}, "tpu-v6e")
+        for n in (cycles, cycles // 2)
+    )
+    total = result["cycles"]["total"]
+    assert 2 * result["units"]["host"]["busy_cycles"] > total
+    is_limit = halved["cycles"]["total"] < 0.95 * total
+    assert (result["bottleneck"] == "host") == is_limit == bool(doing)
+    assert (slowest(result)["bottleneck"] == "host") == is_limit
+    assert not doing or f"mostly {doing}" in result["bottleneck_reason"]
+
+
+def test_ops_that_overlap_on_many_cores_agree_that_their_launches_set_the_pace():
+    ops = [{"op": "relu", "inputs": [name], "output": 2 * name} for name in "abcdefgh"]
+    workload = {"tensors": {name: {"shape": [256]} for name in "abcdefgh"}, "ops": ops}
+    result = timing(workload, on({}, host__launch_cycles=100), "ascend-910")
+    assert result["bottleneck"] == "host"
+    assert {op["cause"]["what"] for op in result["ops"][1:]} == {"launch overhead"}
 
 
 @pytest.mark.slow

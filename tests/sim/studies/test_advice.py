@@ -2,9 +2,11 @@ import json
 import shlex
 
 import pytest
-from helpers import timing
+from helpers import scenario, timing
+from rich.console import Console
 
 import tilespad
+from tilespad.reports.run.terminal import print_advice
 from tilespad.sim.inputs.workload import Request
 from tilespad.sim.studies import advice
 from tilespad.sim.studies.candidates import candidates_for
@@ -54,6 +56,41 @@ def test_advice_serves_the_bottleneck_and_its_flags_can_be_typed(cli, tmp_path, 
         )
         added = tilespad.run("s.toml", settings=entry["settings"], values=False).to_dict()
         assert typed["cycles"]["total"] == added["cycles"]["total"] == entry["cycles"]
+
+
+@pytest.mark.slow
+def test_the_note_names_the_best_listed_entry_for_the_bottleneck(cli):
+    result = advised(cli, "long-softmax", "--set", "schedule.interface=acp")
+    assert result["bottleneck"] == "core0.vector"
+    best = next(entry for entry in result["advice"] if entry["target"] == "vector")
+    assert f"{best['change'].lower()}; it gives {best['speedup']:.2f}x" in result["advice_note"]
+
+
+@pytest.mark.parametrize("key", ["launch_cycles", "start_cycles"])
+def test_a_host_that_launches_or_starts_is_advised_on_that_and_not_on_formats(key):
+    workload, path = scenario("relu", (4096,), dtype="float32"), f"hardware.host.{key}"
+    result = timing(workload, {path: 20_000}, "edge-npu")
+    entries = advice.advice_for(Request(workload, "edge-npu", {path: 20_000}), result)["advice"]
+    assert result["bottleneck"] == "host"
+    assert [one["settings"] for one in entries if one["target"] == "host"] == [{path: 10_000}]
+    assert {"precision": "float16"} in [one["settings"] for one in entries]
+
+
+def test_a_remedy_is_tried_by_its_settings_whatever_its_words():
+    result = timing(scenario("relu", (4096,)))
+    change = {"change": "Use twenty cores", "settings": {"hardware.cores": 20}}
+    result["ops"][0]["cause"] |= {"remedy": "hardware.dma.setup_cycles", "changes": [change]}
+    assert {"hardware.cores": 20} in [lever.settings for lever in candidates_for(result)]
+
+
+def test_many_flags_are_printed_below_the_list():
+    settings = {f"ops.{n}.schedule.buffers": 2 for n in range(17)}
+    entry = {"change": "Use two buffers", "settings": settings, "speedup": 2.0}
+    console = Console(record=True, width=2000)
+    print_advice(console, {"advice": [entry]})
+    *_, listed, _, flags = console.export_text().splitlines()
+    assert listed.endswith("the 17 flags at [1]")
+    assert flags.split()[2::2] == [f"{path}=2" for path in settings]
 
 
 def test_a_bottleneck_that_no_change_relieves_is_said_to_be_tried(cli, tmp_path):

@@ -1,0 +1,35 @@
+"""Whether ops have room for a second buffer of each operand."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from tilespad._support.errors import TilespadError
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.sim.graph.groups import Group
+from tilespad.tiling.request import scheduled
+from tilespad.tiling.tilers import once_each, tiler_for
+
+
+class SecondBuffers:
+    """Asks the tilers, so only when a remedy depends on it."""
+
+    def __init__(self, hardware: Hardware, groups: Sequence[Group]) -> None:
+        self._hardware = hardware
+        self._groups = groups
+
+    def fit(self, group: Group) -> bool:
+        """With the tiles that its schedule asks for."""
+        try:
+            for layer in group.layers:
+                schedule = layer.schedule.model_copy(update={"buffers": 2})
+                patterns = layer.lowering.patterns
+                once_each(scheduled, [tiler_for(p, self._hardware, schedule) for p in patterns])
+        except TilespadError:
+            return False
+        return True
+
+    @cached_property
+    def fit_everywhere(self) -> bool:
+        """In all the ops of the run."""
+        running = {g.signature: g for g in self._groups if g.placement == "accelerator"}
+        return all(map(self.fit, running.values()))
