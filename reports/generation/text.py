@@ -8,6 +8,7 @@ from tilespad.reports.common.console import print_table, say
 from tilespad.reports.common.tables import Cell, Table, count_cell, size_cell, utilisation_cell
 from tilespad.reports.common.wording import (
     Document,
+    counted,
     energy_text,
     rounded_text,
     size_text,
@@ -45,7 +46,7 @@ def facts_of(document: Document) -> dict[str, str]:
 
 def question_of(document: Document) -> str:
     """What was asked."""
-    return f"a prompt of {document['prompt']:,} token(s), and {document['generate']:,} generated"
+    return f"a prompt of {counted(document['prompt'], 'token')}, and {document['generate']:,} generated"
 
 
 def sampled_steps(document: Document) -> Table:

@@ -168,7 +168,7 @@ def _work(op: Document, result: Document) -> Iterator[Fact]:
             ],
         )
     yield (
-        "Also ahead of it",
+        "Work ahead",
         [f"{unit}: {counted(n, 'cycle')}" for unit, n in _ahead(op, result).items()],
     )
     yield "Energy", [micro(energy_text(op["energy_pj"]["total"]))]

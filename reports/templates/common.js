@@ -54,7 +54,10 @@ one("#theme").addEventListener("click", () => {
   restyle();
 });
 
-for (const [event, isOn] of [["beforeprint", true], ["afterprint", false]]) {
+for (const [event, isOn] of [
+  ["beforeprint", true],
+  ["afterprint", false],
+]) {
   addEventListener(event, () => {
     document.documentElement.classList.toggle("printing", isOn);
     for (const part of all(isOn ? "details:not([open])" : "details.for-print")) {

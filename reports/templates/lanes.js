@@ -35,9 +35,14 @@ class Lane {
         continue;
       }
       const skipped = Math.floor(Math.max(0, first - start) / period);
-      for (let shift = (skipped + 1) * period; start - period + shift < Math.min(end, last); shift += period) {
+      for (
+        let shift = (skipped + 1) * period;
+        start - period + shift < Math.min(end, last);
+        shift += period
+      ) {
         const [from, to] = [Math.max(first, start - period + shift), Math.min(last, end, start + shift)];
-        for (const entry of this.between(from - shift, to - shift)) yield { ...entry, start: entry.start + shift, end: entry.end + shift };
+        for (const entry of this.between(from - shift, to - shift))
+          yield { ...entry, start: entry.start + shift, end: entry.end + shift };
       }
     }
   }
@@ -49,6 +54,9 @@ class Lane {
     if (found.length <= most) return found;
     const edges = Array.from({ length: most + 1 }, (_, n) => first + ((last - first) * n) / most);
     const sums = edges.map((cycle) => this.busyUntil(cycle));
-    return edges.slice(1).map((end, n) => ({ start: edges[n], end, busy: sums[n + 1] - sums[n], isColumn: true })).filter(({ busy }) => busy > 0);
+    return edges
+      .slice(1)
+      .map((end, n) => ({ start: edges[n], end, busy: sums[n + 1] - sums[n], isColumn: true }))
+      .filter(({ busy }) => busy > 0);
   }
 }

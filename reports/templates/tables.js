@@ -10,8 +10,11 @@ class Table {
     this.byId = new Map(this.rows.map((row) => [Number(row.dataset.id), row]));
     this.laidOut = this.step = Number(node.dataset.step);
     this.onChoose = null;
-    for (const button of all("thead button", node)) button.addEventListener("click", () => this.sortBy(button.parentElement));
-    node.tBodies[0].addEventListener("click", (event) => this.onChoose?.(Number(event.target.closest("tr").dataset.id)));
+    for (const button of all("thead button", node))
+      button.addEventListener("click", () => this.sortBy(button.parentElement));
+    node.tBodies[0].addEventListener("click", (event) =>
+      this.onChoose?.(Number(event.target.closest("tr").dataset.id)),
+    );
     this.box.addEventListener("scroll", () => {
       const isNearEnd = this.box.scrollTop + 2 * this.box.clientHeight > this.box.scrollHeight;
       if (isNearEnd && this.laidOut < this.rows.length) this.layOut(this.laidOut + this.step);
@@ -21,7 +24,8 @@ class Table {
   layOut(count) {
     this.laidOut = count;
     let shown = 0;
-    for (const row of this.rows) row.classList.toggle("later", !row.hidden && shown++ >= count && row !== this.chosen);
+    for (const row of this.rows)
+      row.classList.toggle("later", !row.hidden && shown++ >= count && row !== this.chosen);
     return shown;
   }
 

@@ -34,9 +34,7 @@ def test_a_units_share_leaves_out_the_wait_since_the_fetch(result):
     assert shares[matrix] == pytest.approx(
         op["unit_cycles"][matrix] / ran, rel=0.05
     )  # it owns a little more
-    assert dict(shown["facts"])["Also ahead of it"] == [
-        f"host: {op['unit_cycles']['host']:,} cycles"
-    ]
+    assert dict(shown["facts"])["Work ahead"] == [f"host: {op['unit_cycles']['host']:,} cycles"]
 
 
 def test_transfers_add_up_to_the_drams_traffic_and_a_multicast_is_explained(result):
