@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tilespad._support.errors import TilespadError
 from tilespad.sim.inputs.workload import REQUEST_KEYS, Request, open_workload
 from tilespad.sim.run.bottleneck import kind_of
-from tilespad.sim.run.levers import CORE, TRAFFIC, Lever, in_sentence, typed
+from tilespad.sim.run.levers import TRAFFIC, Lever, in_sentence, typed
 from tilespad.sim.run.runner import Options, Progress, run_workload
 from tilespad.sim.studies.candidates import candidates_for
 
@@ -45,7 +45,7 @@ def advice_for(
     trials.sort(key=lambda trial: trial.cycles)
     kind = kind_of(result["bottleneck"])
     aimed = [trial for trial in trials if trial.target == kind]
-    specific = [trial for trial in aimed if not {*CORE} <= {*trial.lever.targets}]
+    specific = [trial for trial in aimed if len(trial.lever.targets) <= len(TRAFFIC)]
     listed = _listed(trials, [*aimed[:1], *specific[:1]])
     notes = [*_about_bottleneck(result, aimed, listed), *_about_batch(request, result, batch_flag)]
     note = {"advice_note": " ".join(notes)} if notes else {}
@@ -68,6 +68,8 @@ def _target(lever: Lever, result: _Result, changed: _Result) -> str:
     if len(targets) <= len(TRAFFIC):
         return kind if kind in targets else targets[0]
     before, after = _busiest(result), _busiest(changed)
+    if after[kind] < _RELIEVED * before[kind]:
+        return kind
     # One that shortens no unit's work, such as a second buffer, lets them work side by side.
     relieved = [name for name in targets if after[name] < _RELIEVED * before[name]] or targets
     return kind if kind in relieved else max(relieved, key=before.__getitem__)
