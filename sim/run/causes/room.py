@@ -7,6 +7,7 @@ from tilespad._support.errors import TilespadError
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.graph.groups import Group
 from tilespad.tiling.request import scheduled
+from tilespad.tiling.tiler import Tiler
 from tilespad.tiling.tilers import once_each, tiler_for
 
 
@@ -23,7 +24,7 @@ class SecondBuffers:
             for layer in group.layers:
                 schedule = layer.schedule.model_copy(update={"buffers": 2})
                 patterns = layer.lowering.patterns
-                once_each(scheduled, [tiler_for(p, self._hardware, schedule) for p in patterns])
+                once_each(_check, [tiler_for(p, self._hardware, schedule) for p in patterns])
         except TilespadError:
             return False
         return True
@@ -33,3 +34,9 @@ class SecondBuffers:
         """In all the ops of the run."""
         running = {g.signature: g for g in self._groups if g.placement == "accelerator"}
         return all(map(self.fit, running.values()))
+
+
+def _check(tiler: Tiler) -> None:
+    """Where the tile is open, any that fits will do, which spares a search."""
+    if not (isinstance(tiler.schedule.tile, str) and tiler.fits(tiler.smallest(), 2)):
+        scheduled(tiler)
