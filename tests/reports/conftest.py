@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest.mock import patch
 
 import pytest
 from pages import NAMES, awkward
@@ -31,7 +32,8 @@ def reports(saved):
     inputs = {"run": ["run"], "sweep": ["sweep"], "comparison": ["run", "other"]}
     for out, names in inputs.items():
         files = [str(saved / f"{name}.json") for name in names]
-        assert main(["report", *files, "--out", str(saved / out)]) == 0
+        with patch("tilespad.reports.folder.FORMATS", ["svg"]):  # the others only take time
+            assert main(["report", *files, "--out", str(saved / out)]) == 0
     return saved
 
 

@@ -14,6 +14,7 @@ from pages import NAMES, Page, chain, undrawn_page
 import tilespad
 from tilespad.reports.catalog import drawings_of
 from tilespad.reports.common.style import PHASE_COLOURS, settled
+from tilespad.reports.folder import report_files
 
 HEADINGS = {
     "tensor prep": "tensor_prep",
@@ -114,12 +115,12 @@ def test_names_appear_as_typed(reports):
 
 
 @pytest.mark.slow
-def test_the_same_json_gives_the_same_bytes_whatever_the_users_style(reports, tmp_path):
+def test_the_same_json_gives_the_same_bytes_whatever_the_users_style(saved, tmp_path):
     (tmp_path / "matplotlibrc").write_text("font.size: 20\nsavefig.facecolor: red\n")
-    script = f"import tilespad; tilespad.load({str(reports / 'run.json')!r}).report('again')"
+    script = f"import tilespad; tilespad.load({str(saved / 'run.json')!r}).report('again')"
     environment = os.environ | {"PYTHONHASHSEED": "1"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
-    files = {path.name: path.read_bytes() for path in (reports / "run").iterdir()}
+    files = report_files(tilespad.load(saved / "run.json").to_dict())
     assert [n for n in files if (tmp_path / "again" / n).read_bytes() != files[n]] == []
     assert files["phases.png"].startswith(b"\x89PNG")
     assert b"/Type3" not in files["timeline.pdf"]

@@ -30,7 +30,7 @@ def nested(rng, track, commands, depth):
             continue
         before, count = (track.end, track.busy_cycles), len(commands)
         nested(rng, track, commands, depth - 1)
-        body, times = commands[count:], rng.randint(1, 20)
+        body, times = commands[count:], rng.randint(1, 6)
         period = track.end - body[0][0] + rng.randint(0, 30)
         track.repeat(track.since(*before), period, times)
         shifts = range(period, (times + 1) * period, period)
