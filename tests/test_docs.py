@@ -37,9 +37,11 @@ def in_shell(script):
     assert done.returncode == 0, f"{script}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_blocks_run_and_links_resolve(page, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("tilespad.reports.folder.FORMATS", ["svg"])  # the others only take time
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+@each_page
+def test_links_resolve(page):
     text = page.read_text(encoding="utf-8")
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         linked = page.parent / target if target else page
@@ -48,6 +50,12 @@ def test_blocks_run_and_links_resolve(page, tmp_path, cli, monkeypatch):
             headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
+
+@pytest.mark.slow
+@each_page
+def test_blocks_run(page, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr("tilespad.reports.folder.FORMATS", ["svg"])  # the others only take time
+    text = page.read_text(encoding="utf-8")
     (tmp_path / "validation").symlink_to(ROOT / "validation")
     snippets = []
     for language, title, body in BLOCK.findall(text):

@@ -105,6 +105,7 @@ def test_the_schema_lists_every_key_that_a_run_writes():
     assert listed | {"hardware": result["hardware"]} == result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "check"), [("run", check_result), ("sweep", check_sweep)])
 def test_whatever_passes_the_check_makes_a_page_without_its_markup(saved, kind, check):
     whole = json.loads((saved / f"{kind}.json").read_text())

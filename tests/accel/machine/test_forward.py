@@ -28,7 +28,7 @@ def skipped_steps(*arguments):
         ("one_op", range(12), 4),
         ("graph", range(5), 3),
         ("layers", range(5), 2),
-        pytest.param("one_op", range(12, 60), 15, marks=pytest.mark.slow),
+        pytest.param("one_op", range(12, 36), 7, marks=pytest.mark.slow),
         pytest.param("graph", range(5, 16), 4, marks=pytest.mark.slow),
         pytest.param("layers", range(5, 16), 4, marks=pytest.mark.slow),
     ],

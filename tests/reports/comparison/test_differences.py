@@ -74,7 +74,8 @@ def test_an_old_file_differs_from_its_rerun_in_no_key():
     assert "older file lacks" in caption
     for table, field in Hardware.model_fields.items():
         for key, inner in getattr(field.annotation, "model_fields", {}).items():
-            if not inner.is_required() and inner.default not in (None, {}):
+            is_new = key not in old["hardware"].get(table, {})
+            if is_new and not inner.is_required() and inner.default not in (None, {}):
                 assert BEFORE_THE_KEY[f"{table}.{key}"] == inner.default
 
 

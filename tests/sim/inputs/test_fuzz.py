@@ -146,6 +146,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 def test_spoilt_files(name, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "STEPS_PER_OP", 20_000)

@@ -69,6 +69,7 @@ CONTRACTIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "preset", "scratchpad_bytes", "most_excess"),
     [

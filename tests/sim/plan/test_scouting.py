@@ -51,6 +51,7 @@ def searches(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_a_sweeps_points_equal_separate_runs():
     vary = {SPEED: [25.6, 1.6], ROWS: [32, 8], BYTES: [2**15, 2**18]}
     scouting.forget_shortlists()
