@@ -92,9 +92,9 @@ class Track:
                 for a, b, busy, size_bytes, _ in self.unrolled(*(c - shift for c in window)):
                     yield a + shift, b + shift, busy, size_bytes, 0
 
-    def commands(self) -> list[Entry] | None:
-        """Every one, if they are few and none has been merged."""
-        if len(self.entries) > (most := _MOST_ENTRIES_PER_STAGE):
+    def commands(self, most: int = _MOST_ENTRIES_PER_STAGE) -> list[Entry] | None:
+        """Every one, if they are at most so many and none has been merged."""
+        if len(self.entries) > most:
             return None
         found = list(itertools.islice(self.unrolled(), most + 1))
         is_exact = all(entry[3] is not None for entry in found)
@@ -102,12 +102,14 @@ class Track:
 
     def spans(self, most: int) -> list[Span]:
         """About `most` at most. A long repeat is cut into pieces, so that its pace shows."""
-        if (entries := self.commands()) is None:
+        if (entries := self.commands(most)) is None:
             entries = list(self._cut(self.end // most + 1))
         return [entry[:3] for entry in _coarsened(entries, most)]
 
     def thinned(self, most: int) -> list[Entry]:
         """Each stage keeps its first entries, and the longer ones more of them."""
+        if len(self.entries) <= min(most, _MOST_ENTRIES_PER_STAGE):
+            return self.entries
         cuts = {bisect_right(self.entries, cycle, key=_END) for cycle in self._beginnings or ()}
         edges = sorted(cuts | {0, len(self.entries)})
         stages = [self.entries[first:last] for first, last in itertools.pairwise(edges)]

@@ -45,7 +45,7 @@ class Causes:
     def __init__(self, workload: Workload, groups: Sequence[Group], names: Sequence[str]) -> None:
         self._names = names
         self._workload = workload
-        self._found: dict[Hashable, tuple[str, str, list[Lever], dict[str, int]]] = {}
+        self._found: dict[Hashable, tuple[str, str, str, list[Lever], dict[str, int]]] = {}
         self._levers = schedule_levers(
             workload.schedule, workload.hardware, len(workload.graph.nodes)
         )
@@ -58,18 +58,18 @@ class Causes:
         if not (found := self._found.get(key)):
             what, why, offered = self._finding(op, tally)
             levers = list(filter(None, offered))[:_MOST_LEVERS]
-            found = self._found[key] = what, f"{why}.", levers, _unit_cycles(tally)
-        what, why, levers, unit_cycles = found
-        changes = [self._change(lever, place) for lever in levers]
-        remedy = _remedy(changes)
+            found = self._found[key] = what, f"{why}.", _remedy(levers), levers, _unit_cycles(tally)
+        what, why, remedy, levers, unit_cycles = found
+        own = f"{op_path(self._names, place)}." if _OWN in remedy else _OWN
+        changes: list[ChangeEntry] = [
+            {
+                "change": one.change,
+                "settings": {k.replace(_OWN, own): v for k, v in one.settings.items()},
+            }
+            for one in levers
+        ]
+        remedy = remedy.replace(_OWN, own)
         return {"what": what, "why": why, "remedy": remedy, "changes": changes}, dict(unit_cycles)
-
-    def _change(self, lever: Lever, place: int) -> ChangeEntry:
-        settings = {
-            path.replace(_OWN, f"{op_path(self._names, place)}.") if _OWN in path else path: value
-            for path, value in lever.settings.items()
-        }
-        return {"change": lever.change, "settings": settings}
 
     def _finding(self, op: PlannedOp, tally: Tally) -> Finding:
         hardware = self._workload.hardware
@@ -106,10 +106,10 @@ def _for_op(lever: Lever) -> Lever:
     return lever._replace(settings=settings)
 
 
-def _remedy(changes: Sequence[ChangeEntry]) -> str:
+def _remedy(levers: Sequence[Lever]) -> str:
     choices = [
-        f"{in_sentence(one['change'])} ({' '.join(starmap(typed, one['settings'].items()))})"
-        for one in changes
+        f"{in_sentence(lever.change)} ({' '.join(starmap(typed, lever.settings.items()))})"
+        for lever in levers
     ]
     text = ", or ".join(choices) or "no single setting would shorten it much"
     return f"{text[0].upper()}{text[1:]}."
