@@ -4,6 +4,9 @@ import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
+from typing import Any
+
+import numpy as np
 
 Span = tuple[int, int, int]  # start, end, and the busy cycles between them
 # A span, its bytes if it is one command, and the period if it repeats what was that much earlier.
@@ -108,25 +111,32 @@ class Track:
 
     def thinned(self, most: int) -> list[Entry]:
         """Each stage keeps its first entries, and the longer ones more of them."""
-        if len(self.entries) <= min(most, _MOST_ENTRIES_PER_STAGE):
-            return self.entries
         cuts = {bisect_right(self.entries, cycle, key=_END) for cycle in self._beginnings or ()}
         edges = sorted(cuts | {0, len(self.entries)})
-        stages = [self.entries[first:last] for first, last in itertools.pairwise(edges)]
-        weights = [1 + len(stages) * (s[-1][1] - s[0][0]) / max(1, self.end) for s in stages]
+        counts = np.diff(edges)
+        kept = np.minimum(counts, _MOST_ENTRIES_PER_STAGE)
+        if kept.sum() > most:
+            pairs = itertools.pairwise(edges)
+            cycles = np.array(
+                [self.entries[b - 1][1] - self.entries[a][0] for a, b in pairs], float
+            )
+            weights = 1 + len(counts) * cycles / max(1, self.end)
 
-        def allowances(scale: int) -> list[int]:
-            return [
-                max(1, min(len(stage), int(scale * weight), _MOST_ENTRIES_PER_STAGE))
-                for stage, weight in zip(stages, weights, strict=True)
-            ]
+            def allowances(scale: int) -> Any:
+                return np.clip(scale * weights, 1, kept).astype(int)
 
-        scale = bisect_left(range(1, most), True, key=lambda n: sum(allowances(n)) > most)
+            kept = allowances(
+                bisect_left(range(1, most), True, key=lambda n: allowances(n).sum() > most)
+            )
         entries: list[Entry] = []
-        for stage, allowed in zip(stages, allowances(scale), strict=True):
-            exact = int(_EXACT_SHARE * allowed)
-            entries += stage[:exact] + _coarsened(stage[exact:], allowed - exact)
-        return entries
+        done = 0
+        for stage in np.flatnonzero(kept < counts).tolist():
+            allowed = int(kept[stage])
+            rest = edges[stage] + (exact := int(_EXACT_SHARE * allowed))
+            entries += self.entries[done:rest]
+            done = edges[stage + 1]
+            entries += _coarsened(self.entries[rest:done], allowed - exact)
+        return entries + self.entries[done:]
 
     def _make_room(self) -> None:
         self.entries = self.thinned(self._most)

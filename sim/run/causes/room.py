@@ -10,6 +10,8 @@ from tilespad.tiling.request import scheduled
 from tilespad.tiling.tiler import Tiler
 from tilespad.tiling.tilers import once_each, tiler_for
 
+_MOST_CHECKED = 100
+
 
 class SecondBuffers:
     """Asks the tilers, so only when a remedy depends on it."""
@@ -31,9 +33,9 @@ class SecondBuffers:
 
     @cached_property
     def fit_everywhere(self) -> bool:
-        """In all the ops of the run."""
+        """In all the ops of the run. With very many kinds it is not worth finding out."""
         running = {g.signature: g for g in self._groups if g.placement == "accelerator"}
-        return all(map(self.fit, running.values()))
+        return len(running) <= _MOST_CHECKED and all(map(self.fit, running.values()))
 
 
 def _check(tiler: Tiler) -> None:
