@@ -221,7 +221,8 @@ class Routes:
 
     def _count_ways(self, route: Route, ends: Counter[str], *, is_load: bool) -> None:
         """`ends` has the bytes by their buffers' memories, each of which takes its share of all."""
-        far_bytes = {DRAM: ends.total() - route.home_bytes - route.cached_bytes}
+        all_bytes = ends.total()
+        far_bytes = {DRAM: all_bytes - route.home_bytes - route.cached_bytes}
         far_bytes[CACHES] = route.cached_bytes
         if route.homes:
             far_bytes[route.memory.name] = route.home_bytes
@@ -229,4 +230,4 @@ class Routes:
             for far, size_bytes in far_bytes.items():
                 if size_bytes:
                     way = (far, near) if is_load else (near, far)
-                    self.tally.moved_bytes[way] += size_bytes * near_bytes // ends.total()
+                    self.tally.moved_bytes[way] += size_bytes * near_bytes // all_bytes

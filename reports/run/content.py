@@ -10,7 +10,6 @@ from tilespad.reports.run.groups import with_group_names
 from tilespad.reports.run.intervals import can_overlap
 from tilespad.reports.run.memories import core_sram_bytes
 from tilespad.reports.run.phases import op_bars, part_bars, type_bars
-from tilespad.reports.run.roofline import left_out_text, rooflines_of
 from tilespad.reports.run.stalls import stall_bars
 from tilespad.reports.run.summary import by_placement, dram_text, wild_ops
 from tilespad.reports.run.tables import ops_table, run_tables
@@ -36,8 +35,7 @@ def run_content(result: Document) -> dict[str, Any]:
         "run": explorer_content(named),
         "bars": bars,
         "errors": error_bars(named),
-        "tables": run_tables(result),
-        "left_out": left_out_text(named, rooflines_of(named)),
+        "tables": run_tables(result, named),
         "core_sram_bytes": core_sram_bytes(result),
         "estimated_cycles": sum(total.estimated_cycles for total in by_placement(result)),
         "wild_ops": len(wild_ops(result)),

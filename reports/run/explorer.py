@@ -11,7 +11,7 @@ from tilespad.reports.run.groups import members_of
 from tilespad.reports.run.intervals import in_rows, interval_of
 from tilespad.reports.run.memories import Memory, occupied_srams
 from tilespad.reports.run.op_facts import cause_of, facts_of, unit_shares
-from tilespad.reports.run.roofline import Roofline, rooflines_of, series_of
+from tilespad.reports.run.roofline import Roofline, left_out_text, rooflines_of, series_of
 from tilespad.reports.run.timeline import lane_names
 
 MOST_OPS = 20_000  # the costliest, in the table and for the scripts
@@ -46,6 +46,7 @@ def explorer_data(result: Document) -> Document:
         "memories": [_memory(memory, result) for memory in occupied_srams(result)],
         "contentColours": {kind: page_colour(colour) for kind, colour in CONTENT_COLOURS.items()},
         "rooflines": [_roofline(roofline, colours) for roofline in rooflines],
+        "leftOut": left_out_text(result, rooflines),
     }
 
 

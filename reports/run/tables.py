@@ -17,7 +17,6 @@ from tilespad.reports.common.tables import (
 from tilespad.reports.common.wording import Document, counted, flags_text, shape_text, spoken
 from tilespad.reports.run.components import components_table
 from tilespad.reports.run.explorer import listed_ops
-from tilespad.reports.run.groups import with_group_names
 from tilespad.reports.run.intervals import can_overlap, running_cycles
 from tilespad.reports.run.memories import memories_of
 from tilespad.reports.run.op_facts import cause_of
@@ -35,13 +34,13 @@ from tilespad.reports.run.summary import (
 _MOST_IN_ORDER = 20
 
 
-def run_tables(result: Document) -> dict[str, Table]:
-    """By the id that each has in the page."""
+def run_tables(result: Document, named: Document) -> dict[str, Table]:
+    """By the id that each has in the page. `named` is the result with its groups' names."""
     settings = [[Cell(path), Cell(value)] for path, value in settings_of(result).items()]
     return {
         "advice": advice_table(result.get("advice", [])),
         "placements": _totals("placement", by_placement(result), result),
-        "types": _totals("type", by_operator(with_group_names(result)), result),
+        "types": _totals("type", by_operator(named), result),
         "units": _units(result),
         "memories": _memories(result),
         "components": components_table(result),

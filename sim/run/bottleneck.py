@@ -1,9 +1,9 @@
 """Which unit limits a run, and why, from the units' busy cycles and stalls."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from tilespad._support.structure import ConflictEntry, OpEntry
+from tilespad._support.structure import ConflictEntry, OpEntry, UnitEntry
 from tilespad.accel.counters.meters import Meter, Tally
 from tilespad.accel.spec.hardware import Matrix
 from tilespad.sim.run.matrix_use import TILE_OVERHEAD, UNDERFILLED, main_use
@@ -13,7 +13,7 @@ _MEMORY_MARGIN = 0.9
 _SATURATED = 0.5
 _NOTABLE = 0.1  # a smaller stall is not given as the reason
 _DOMINANT = 0.75  # of the cycles, in ops that have the run's bottleneck
-_KIND_NAMES = {"host": "the host", "dma": "the DMA"} | {
+KIND_NAMES = {"host": "the host", "dma": "the DMA"} | {
     kind: f"the {kind} unit" for kind in ("vector", "matrix")
 }
 STAGING = "preparing and gathering tiles"
@@ -53,7 +53,7 @@ def run_bottleneck(tally: Tally, ops: Sequence[OpEntry], plan: str) -> str:
     owned: Counter[str] = Counter()
     for op in ops:
         kind = kind_of(op.get("bottleneck", ""))
-        owned[kind if kind in _KIND_NAMES else "dma"] += op["cycles"]["total"]  # as for a memory
+        owned[kind if kind in KIND_NAMES else "dma"] += op["cycles"]["total"]  # as for a memory
     working = {name: cycles for name, cycles in tally.working.items() if name.startswith("core")}
     working["host"] = sum(pacing_host_work(tally, is_whole_run=True).values())
     close = [name for name, cycles in working.items() if cycles >= _MEMORY_MARGIN * working[unit]]
@@ -73,6 +73,14 @@ def pacing_host_work(tally: Tally, *, is_whole_run: bool = False) -> dict[str, i
 def kind_of(unit: str) -> str:
     """Its name without its core's. A shared SRAM's own DMA is a `dma` too."""
     return unit if _is_shared_sram(unit) else unit.rpartition(".")[2]
+
+
+def busiest_by_kind(units: Mapping[str, UnitEntry]) -> Counter[str]:
+    """The busy cycles of the busiest unit of each kind."""
+    busiest: Counter[str] = Counter()
+    for name, unit in units.items():
+        busiest[kind_of(name)] = max(busiest[kind_of(name)], unit["busy_cycles"])
+    return busiest
 
 
 def bank_conflict(tally: Tally) -> ConflictEntry | None:
@@ -116,7 +124,7 @@ def _about_ops(kind: str, owned: Counter[str]) -> str:
     notable = [name for name, cycles in owned.most_common(3) if cycles > _NOTABLE * total]
     if owned[kind] >= _DOMINANT * total or len(kinds := dict.fromkeys([*notable, kind])) < 2:
         return ""
-    shares = [f"{_KIND_NAMES.get(name, name)} for {owned[name] / total:.0%}" for name in kinds]
+    shares = [f"{KIND_NAMES.get(name, name)} for {owned[name] / total:.0%}" for name in kinds]
     return f" Op by op, the limit is {shares[0]} of the cycles, {', '.join(shares[1:])}."
 
 

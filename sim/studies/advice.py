@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tilespad._support.errors import TilespadError
 from tilespad.sim.inputs.workload import REQUEST_KEYS, Request, open_workload
-from tilespad.sim.run.bottleneck import kind_of
+from tilespad.sim.run.bottleneck import busiest_by_kind, kind_of
 from tilespad.sim.run.levers import TRAFFIC, Lever, in_sentence, typed
 from tilespad.sim.run.runner import Options, Progress, run_workload
 from tilespad.sim.studies.candidates import candidates_for
@@ -67,20 +67,12 @@ def _target(lever: Lever, result: _Result, changed: _Result) -> str:
     kind, targets = kind_of(result["bottleneck"]), lever.targets
     if len(targets) <= len(TRAFFIC):
         return kind if kind in targets else targets[0]
-    before, after = _busiest(result), _busiest(changed)
+    before, after = busiest_by_kind(result["units"]), busiest_by_kind(changed["units"])
     if after[kind] < _RELIEVED * before[kind]:
         return kind
     # One that shortens no unit's work, such as a second buffer, lets them work side by side.
     relieved = [name for name in targets if after[name] < _RELIEVED * before[name]] or targets
     return kind if kind in relieved else max(relieved, key=before.__getitem__)
-
-
-def _busiest(result: _Result) -> Counter[str]:
-    """The busy cycles of the busiest unit of each kind."""
-    busiest: Counter[str] = Counter()
-    for name, unit in result["units"].items():
-        busiest[kind_of(name)] = max(busiest[kind_of(name)], unit["busy_cycles"])
-    return busiest
 
 
 def _listed(trials: Sequence[_Trial], required: Sequence[_Trial]) -> list[_Trial]:

@@ -10,7 +10,8 @@ from pages import undrawn_page
 from pydantic import TypeAdapter
 
 import tilespad
-from tilespad._support.structure import SavedResult, check_result, check_sweep
+from tilespad._support.structure import SavedResult
+from tilespad._support.structure_checks import check_result, check_sweep
 
 MARKUP = '"><blink>'
 GONE = object()

@@ -8,6 +8,7 @@ from typing import Any
 from tilespad._support.grids import Grid, paths_of
 from tilespad._support.sweeps import METRICS, Point, clocks_differ, has_metric
 from tilespad.sim.inputs.settings import spelling
+from tilespad.sim.run.bottleneck import KIND_NAMES
 from tilespad.sim.studies.sweep.usage import Usage
 
 # A hidden unit still shows in the first and last tile, so exact equality would miss most cases.
@@ -17,13 +18,7 @@ _ROOM = re.compile(r"hardware\.(scratchpad\.(bytes|count)|sram\.[^.]+\.bytes)")
 _PRICE = re.compile(
     r"hardware\.(technology_nm|(energy|area|scaling|memory\.energy)\..+|.+\.(pj_per_byte|leakage_mw|bank_bytes))"
 )
-_UNITS = {
-    "host": "the host",
-    "memory": "the DRAM",
-    "dma": "the DMA",
-    "vector": "the vector unit",
-    "matrix": "the matrix unit",
-}
+_UNITS = KIND_NAMES | {"memory": "the DRAM"}
 _SIDE_EFFECTS = {"energy_pj": "energy", "area_mm2": "area", "max_abs": "numerical error"}
 
 

@@ -12,7 +12,7 @@ from tilespad.accel.isa.dtypes import dtype_named
 from tilespad.sim.inputs.op_names import OpNames
 from tilespad.sim.inputs.settings import parts_of, schedule_key, spelling
 from tilespad.sim.inputs.workload import Workload
-from tilespad.sim.run.bottleneck import kind_of
+from tilespad.sim.run.bottleneck import busiest_by_kind
 from tilespad.sim.studies.sweep.digests import digest
 from tilespad.sim.studies.sweep.grid import root_of
 
@@ -46,8 +46,7 @@ def usage_of(paths: Iterable[str], result: dict[str, Any], workload: Workload) -
             unused[path] = reason
     working = {name: unit for name, unit in result["units"].items() if unit["busy_cycles"]}
     hits = {f"hardware.{c}.bytes": result["counters"][f"{c}_hit_lines"] for c in ("cache", "l2")}
-    by_work = sorted((unit["busy_cycles"], kind_of(name)) for name, unit in working.items())
-    busy = {kind: cycles for cycles, kind in by_work}
+    busy = dict(busiest_by_kind(working))
     work = digest(repr(working))[:16]
     return {"unused": unused, "work": work, "busy_cycles": busy, "hit_lines": hits}
 

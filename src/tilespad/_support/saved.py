@@ -6,7 +6,7 @@ from typing import Any
 
 from tilespad._support import limits
 from tilespad._support.errors import TilespadError
-from tilespad._support.structure import check_result, check_sweep
+from tilespad._support.structure_checks import check_result, check_sweep
 from tilespad._support.text import read_text
 from tilespad._support.version import FORMAT
 

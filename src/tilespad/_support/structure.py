@@ -1,12 +1,11 @@
-"""What a saved result or sweep holds. Whatever passes here, the reports can read without checking.
+"""What a saved result or sweep holds. The reports can read whatever fits it without checking.
 
 Keys that are not listed are let through, so that a later version may add some within a format.
 """
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, NoReturn, NotRequired, get_args
+from typing import Annotated, Any, Literal, NotRequired, get_args
 
 from pydantic import (
     AfterValidator,
@@ -16,29 +15,18 @@ from pydantic import (
     GetPydanticSchema,
     InstanceOf,
     Tag,
-    TypeAdapter,
-    ValidationError,
 )
 from pydantic_core import PydanticCustomError, core_schema
 from typing_extensions import TypedDict  # pydantic refuses typing's before Python 3.12
 
-from tilespad._support import limits
-from tilespad._support.errors import TilespadError, quoted
-from tilespad._support.grids import points_of
-from tilespad._support.sweeps import FRONTS, OBJECTIVES, is_measurable
+from tilespad._support.sweeps import FRONTS, OBJECTIVES
 
 Placement = Literal["accelerator", "fused", "folded", "view", "host"]
 PLACEMENTS: tuple[str, ...] = get_args(Placement)
 PHASES = ("tensor_prep", "compute", "finalization")
 
 _LARGEST = 10**60  # far past any run, yet products and ratios of two stay finite
-_WANTED = {
-    "string_type": "text",
-    "bool_type": "true or false",
-    "list_type": "a list",
-    "dict_type": "a table",
-}
-_FEASIBLE, _INFEASIBLE = "(feasible)", "(infeasible)"
+FEASIBLE_TAG, INFEASIBLE_TAG = "(feasible)", "(infeasible)"
 
 
 def _called(wanted: str) -> GetPydanticSchema:
@@ -399,9 +387,9 @@ class FeasiblePoint(Totals):
 
 
 PointEntry = Annotated[
-    Annotated[FeasiblePoint, Tag(_FEASIBLE)] | Annotated[InfeasiblePoint, Tag(_INFEASIBLE)],
+    Annotated[FeasiblePoint, Tag(FEASIBLE_TAG)] | Annotated[InfeasiblePoint, Tag(INFEASIBLE_TAG)],
     Discriminator(
-        lambda p: _INFEASIBLE if isinstance(p, dict) and "infeasible" in p else _FEASIBLE
+        lambda p: INFEASIBLE_TAG if isinstance(p, dict) and "infeasible" in p else FEASIBLE_TAG
     ),
 ]
 
@@ -426,84 +414,3 @@ class SavedSweep(Heading):
     warnings: NotRequired[list[str]]
     no_effect: list[NoEffectEntry]
     points: Annotated[list[PointEntry], FailFast()]
-
-
-def check_result(document: dict[str, Any]) -> None:
-    """Raise a TilespadError that names the first key at fault."""
-    _check_keys(SavedResult, document)
-    for phase in PHASES:
-        if sum(op["cycles"][phase] for op in document["ops"]) != document["cycles"][phase]:
-            _refuse(f"cycles.{phase}", "is not the sum over the ops")
-    for key in ScratchpadEntry.__annotations__:
-        if "memories" not in document and key not in document["hardware"]["scratchpad"]:
-            _refuse(f"hardware.scratchpad.{key}", "is missing")
-    for index, op in enumerate(document["ops"]):
-        if "search" in op and "buffers" not in op["tiles"]:
-            _refuse(f"ops[{index}].tiles.buffers", "is missing")
-    for memory, blocks in document["timeline"].get("contents", {}).items():
-        if any(block["op"] >= len(document["ops"]) for block in blocks):
-            _refuse(f"timeline.contents.{memory}", "names an op that the run does not have")
-
-
-def check_sweep(document: dict[str, Any]) -> None:
-    """As `check_result`."""
-    _check_keys(SavedSweep, document)
-    vary, points = document["vary"], document["points"]
-    if not vary or not points or math.prod(map(len, vary.values())) != len(points):
-        _refuse("points", "should have one entry for each combination in `vary`")
-    measurements = FeasiblePoint.__annotations__.keys() - {"settings"}
-    for index, settings in enumerate(points_of(vary)):
-        if points[index]["settings"] != settings:
-            _refuse(f"points[{index}].settings", "do not follow `vary`")
-        if "infeasible" in points[index] and points[index].keys() & measurements:
-            _refuse(f"points[{index}]", "is infeasible, yet has measurements")
-    feasible = [point for point in points if "cycles" in point]
-    if document["best"] is not None and document["best"] not in feasible:
-        _refuse("best", "is not one of the feasible points")
-    for name in (
-        *OBJECTIVES[document["objective"]].metrics,
-        *document["pareto_over"],
-        *document["limits"],
-    ):
-        if not all(is_measurable(name, point) for point in feasible):
-            _refuse("points", f"lack {quoted(name)}, by which the sweep judges them")
-
-
-# Built on first use, which a run that opens no saved file never pays for.
-_adapter = functools.cache(TypeAdapter)
-
-
-def _check_keys(schema: type, document: dict[str, Any]) -> None:
-    _check_plain(document)
-    try:
-        _adapter(schema).validate_python(document, strict=True)
-    except ValidationError as failure:
-        error = failure.errors(include_url=False)[0]
-        kind, keys = error["type"], [k for k in error["loc"] if k not in (_FEASIBLE, _INFEASIBLE)]
-        path = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys)
-        if kind == "missing":
-            _refuse(path, "is missing")
-        if kind == "rule":
-            _refuse(f"{path}.{error['ctx']['key']}", error["msg"])
-        _refuse(path, f"should be {_WANTED.get(kind, error['msg'])}, not {quoted(error['input'])}")
-
-
-def _refuse(path: str, problem: str) -> NoReturn:
-    raise TilespadError(f"`{path.lstrip('.')[:200]}` {problem}") from None
-
-
-def _check_plain(document: dict[str, Any]) -> None:
-    """Also in the parts that may hold anything, such as settings."""
-    for key, top in document.items():
-        level = [top]
-        for _ in range(2 * limits.NESTING):
-            if any(type(value) is float and not math.isfinite(value) for value in level):
-                _refuse(key, "holds a number that is not finite")
-            level = [
-                item
-                for value in level
-                if isinstance(value, dict | list)
-                for item in (value.values() if isinstance(value, dict) else value)
-            ]
-        if level:
-            _refuse(key, "is nested too deep")
