@@ -1,8 +1,11 @@
 """From an operator's plans to its stages: the host's work, the launch, and the cores' jobs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tilespad.accel.cost.arithmetic import pieces
 from tilespad.accel.cost.transfers import tensor_runs
@@ -44,29 +47,54 @@ def is_copied(operand: Operand) -> bool:
     return operand.packed and not operand.access.tensor.constant
 
 
+class Copies(NamedTuple):
+    """All of an operand's distinct tiles, added up. The counts may be arrays of candidates."""
+
+    tiles: Any
+    size_bytes: Any
+    runs: Any
+    walks: Any = ()  # as in `HostWork`
+
+    def in_rows(self, elements: int, tile: Any, pitch: int) -> "Copies":
+        """If padded rows are cut flat, a run ends with each row, and with each tile inside a row."""
+        together = np.lcm(tile, pitch) if isinstance(tile, np.ndarray) else math.lcm(tile, pitch)
+        return self._replace(runs=elements // pitch + self.tiles - 1 - (elements - 1) // together)
+
+
 def staging_work(plans: Sequence[Plan]) -> tuple[HostWork, HostWork]:
     """What the host does before the cores start, and after they end."""
+    return staging_of(
+        (o, _copies(plan, o)) for plan in plans for o in plan.operands if is_staged(o)
+    )
+
+
+def is_staged(operand: Operand) -> bool:
+    """Whether the host has work with it. A constant table's descriptors depend on the indices."""
+    is_constant = operand.access.tensor.constant and not operand.access.gather
+    return operand.role != "scratch" and not is_constant
+
+
+def staging_of(staged: Iterable[tuple[Operand, Copies]]) -> tuple[HostWork, HostWork]:
+    """A packed tile is copied run by run. One in place needs a descriptor, a gather one a row."""
     prep = finalization = HostWork()
-    for plan in plans:
-        for operand in plan.operands:
-            if operand.role == "output" and operand.packed:
-                finalization = finalization.plus(_host_work(plan, operand))
-            elif operand.role != "scratch" and (
-                # A constant table's descriptors still depend on the indices.
-                operand.access.gather or not operand.access.tensor.constant
-            ):
-                prep = prep.plus(_host_work(plan, operand))
+    for operand, (tiles, size_bytes, runs, walks) in staged:
+        if operand.packed and not operand.derived:
+            work = HostWork(size_bytes, size_bytes, size_bytes, runs, walks=walks)
+        else:
+            work = HostWork(size_bytes, descriptors=runs if operand.access.gather else tiles)
+        if operand.role == "output" and operand.packed:
+            finalization = finalization.plus(work)
+        else:
+            prep = prep.plus(work)
     return prep, finalization
 
 
-def _host_work(plan: Plan, operand: Operand) -> HostWork:
-    """A packed tile is copied run by run. One in place needs a descriptor, a gather one a row."""
-    size_bytes = runs = tiles = 0
-    walks = []
+def _copies(plan: Plan, operand: Operand) -> Copies:
     if operand.derived:
         tiles = math.prod(plan.counts[loop] for loop in operand.turns_with(plan.loops))
-        size_bytes = round(operand.distinct_bytes(plan.loops, plan.choice.tile))
-        return HostWork(size_bytes, descriptors=tiles)
+        return Copies(tiles, round(operand.distinct_bytes(plan.loops, plan.choice.tile)), tiles)
+    size_bytes = runs = tiles = 0
+    walks = []
     for shape, count in operand.tile_shapes(plan.loops, plan.choice.tile):
         region = operand.region(shape)
         size_bytes += count * region.size_bytes
@@ -74,14 +102,10 @@ def _host_work(plan: Plan, operand: Operand) -> HostWork:
         tiles += count
         if operand.packed and math.prod(region.runs[0]) > 1:
             walks.append((count, operand.role == "output", tensor_runs(region)))
-    if not operand.packed:
-        return HostWork(size_bytes, descriptors=runs if operand.access.gather else tiles)
-    if operand.name in plan.padded_rows:
-        # A run ends with each row, and with each tile that ends inside a row.
-        (elements,), (tile,) = plan.loops, plan.choice.tile
-        pitch = plan.padded_rows[operand.name][1]
-        runs = elements // pitch + tiles - 1 - (elements - 1) // math.lcm(tile, pitch)
-    return HostWork(size_bytes, size_bytes, size_bytes, runs, walks=tuple(walks))
+    copies = Copies(tiles, size_bytes, runs, tuple(walks))
+    if rows := plan.padded_rows.get(operand.name):
+        return copies.in_rows(plan.loops[0], plan.choice.tile[0], rows[1])
+    return copies
 
 
 def _core_stage(plan: Plan, cores: Sequence[int], schedule: Schedule, homes: Homes) -> CoreStage:

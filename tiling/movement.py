@@ -125,8 +125,8 @@ class _Mirrored(Operand):
     def offset_of(self, shape: Shape) -> int:
         return self.access.offset - (shape[-1] - 1)
 
-    def runs(self, tile: Sequence[Any]) -> tuple[Any, Any]:
-        return self._forwards.runs(tile)
+    def runs_of(self, extents: Sequence[Any]) -> tuple[Any, Any]:
+        return self._forwards.runs_of(extents)
 
     def region(self, shape: Shape) -> Region:
         return self._forwards.region(shape)

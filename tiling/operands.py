@@ -103,8 +103,12 @@ class Operand:
         return product([*rows, padded(row, self.row_multiple)])
 
     def runs(self, tile: Sequence[Any]) -> tuple[Any, Any]:
-        """Its largest tile as `Region.runs` cuts it: a run's length, and the stride between runs."""
-        axes, extents = self.access.axes, self.most_extents(tile)
+        """As `runs_of` its largest tile."""
+        return self.runs_of(self.most_extents(tile))
+
+    def runs_of(self, extents: Sequence[Any]) -> tuple[Any, Any]:
+        """A shape as `Region.runs` cuts it: a run's length, and the stride between runs."""
+        axes = self.access.axes
         length: Any = self.least_elements
         stride: Any = 0  # until an axis does not continue the run
         is_joined: Any = True

@@ -39,6 +39,7 @@ class SizeSpace:
         sizes: range,
         whole_elements: int,
         cores: int,
+        buffers: int,
     ) -> None:
         self.points = len(sizes)
         self.is_thinned = self.points > _MOST_SAMPLED
@@ -47,6 +48,7 @@ class SizeSpace:
         self._sizes = sizes
         self._whole_elements = whole_elements
         self._cores = cores
+        self._buffers = buffers
 
     def sample(self) -> list[Choice]:
         """Sizes in equal ratios, and those that leave no ragged tile or no idle core."""
@@ -66,14 +68,14 @@ class SizeSpace:
 
     def around(self, choice: Choice) -> list[Choice]:
         """The sizes between its neighbours in the sample."""
-        if not self.is_thinned:
+        if not self.is_thinned or choice.buffers != self._buffers:
             return []
         step, size = self._sizes.step, self._size_of(choice)
         reach = size * (2 ** (1 / _SAMPLES_PER_DOUBLING) - 1)
         # A power of two keeps to sizes that fill whole vectors and bursts.
         step *= 2 ** max(0, math.ceil(math.log2(2 * reach / step / _NEIGHBOURS)))
         near = range(int(size - reach) // step * step, int(size + reach) + step, step)
-        return [found for found in self._choices(list(near)) if found.buffers == choice.buffers]
+        return self._choices(list(near))
 
     def _choices(self, sizes: list[int]) -> list[Choice]:
         found = (

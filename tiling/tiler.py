@@ -317,7 +317,12 @@ class Tiler:
         )
         whole = self.elements(self.loops)
         return SizeSpace(
-            sized, lambda choice: self.elements(choice.tile), sizes, whole, self.hardware.cores
+            sized,
+            lambda choice: self.elements(choice.tile),
+            sizes,
+            whole,
+            self.hardware.cores,
+            buffers,
         )
 
     def tile_of_size(self, elements: int) -> Shape | None:

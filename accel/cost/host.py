@@ -1,16 +1,18 @@
 """The host: how long its threads take over some work."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from tilespad.accel.cost.arithmetic import larger, smaller
+import numpy as np
+
+from tilespad.accel.cost.arithmetic import anywhere, larger, pieces, smaller
 from tilespad.accel.cost.rows import Walk, walks_of
+from tilespad.accel.isa.dtypes import Array
 from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import with_lines_in_flight
 
-_MOST_HALVINGS = 16
+_HALVINGS = 0.5 ** np.arange(16)
 _LINES_IN_FLIGHT = 4096  # what the host waits for is in its own costs
 
 
@@ -51,26 +53,8 @@ def host_time(work: HostWork, hardware: Hardware) -> HostTime:
     if not size_bytes:
         return HostTime(0, 0, 0)
 
-    # Where there are only descriptors to build, a block holds at least one.
-    only_descriptors = work.descriptors and not work.copied_bytes and not work.operations
-    least_bytes = -(-size_bytes // work.descriptors) if only_descriptors else 1
-
-    def split(block_bytes: int) -> tuple[float, int]:
-        """The slowest thread's cycles, and how many blocks are handed to the pool."""
-        block_bytes = max(block_bytes, least_bytes)
-        blocks = -(-size_bytes // block_bytes)
-        if blocks == 1:
-            return alone_cycles, 0
-        rounds = -(-blocks // host.threads)
-        # The first thread has the most; the short last block is its own only if it has one extra.
-        short_bytes = blocks * block_bytes - size_bytes if (blocks - 1) % host.threads == 0 else 0
-        share = (rounds * block_bytes - short_bytes) / size_bytes
-        return share * alone_cycles + rounds * host.block_cycles, blocks
-
-    sizes: Iterable[int] = _halvings(size_bytes) if host.threads > 1 else [size_bytes]
-    if isinstance(host.block, int):
-        sizes = [host.block]
-    slowest_cycles, blocks = min(map(split, sizes))
+    slowest, handed = _splits(work, hardware)
+    slowest_cycles, blocks = min(zip(slowest.tolist(), handed.tolist(), strict=True))
     busy_cycles = math.ceil(slowest_cycles)
     dram_cycles = math.ceil(2 * work.copied_bytes / hardware.dram_bytes_per_cycle)
     if walks := host_walks(work, hardware):
@@ -78,8 +62,16 @@ def host_time(work: HostWork, hardware: Hardware) -> HostTime:
         packing = work.copied_bytes / hardware.dram_peak_bytes_per_cycle
         dram_cycles = max(dram_cycles, math.ceil((walking + packing) / hardware.memory.awake_share))
     stall_cycles = max(0, dram_cycles - busy_cycles)
-    thread_cycles = math.ceil(alone_cycles) + blocks * host.block_cycles
+    thread_cycles = math.ceil(alone_cycles) + int(blocks) * host.block_cycles
     return HostTime(busy_cycles + stall_cycles, stall_cycles, thread_cycles)
+
+
+def host_cycles(work: HostWork, hardware: Hardware) -> Any:
+    """The cycles of `host_time` for staging on a flat DRAM. The work's counts are arrays."""
+    if not anywhere(work.size_bytes):
+        return 0
+    slowest = _splits(work._replace(size_bytes=np.maximum(1, work.size_bytes)), hardware)[0].min(0)
+    return np.ceil(np.maximum(slowest, 2 * work.copied_bytes / hardware.dram_bytes_per_cycle))
 
 
 def host_walks(work: HostWork, hardware: Hardware) -> list[tuple[int, Walk]]:
@@ -90,7 +82,28 @@ def host_walks(work: HostWork, hardware: Hardware) -> list[tuple[int, Walk]]:
     return [(count, walks_of(eager, writing, runs).at(0)[1]) for count, writing, runs in work.walks]
 
 
-def _halvings(size_bytes: int) -> Iterator[int]:
-    for _ in range(_MOST_HALVINGS):
-        yield size_bytes
-        size_bytes = -(-size_bytes // 2)
+def _splits(work: HostWork, hardware: Hardware) -> tuple[Array, Array]:
+    """A row for each size of block: the slowest thread's cycles, and the blocks for the pool."""
+    host, size_bytes = hardware.host, np.asarray(work.size_bytes, float)
+    if isinstance(host.block, int):
+        block_bytes = np.full((1, *size_bytes.shape), float(host.block))
+    else:
+        block_bytes = np.ceil(
+            np.multiply.outer(_HALVINGS[: 1 if host.threads == 1 else None], size_bytes)
+        )
+    # Where there are only descriptors to build, a block holds at least one.
+    if anywhere(
+        only_descriptors := (work.descriptors > 0) & (work.copied_bytes + work.operations == 0)
+    ):
+        block_bytes = np.maximum(
+            block_bytes, only_descriptors * pieces(size_bytes, larger(work.descriptors, 1))
+        )
+    blocks = np.ceil(size_bytes / block_bytes)
+    rounds = np.ceil(blocks / host.threads)
+    # The first thread has the most; the short last block is its own only if it has one extra.
+    short_bytes = (blocks * block_bytes - size_bytes) * (blocks - 1 == (rounds - 1) * host.threads)
+    share = (rounds * block_bytes - short_bytes) / size_bytes
+    is_split = blocks > 1
+    return share * serial_cycles(
+        work, hardware
+    ) + is_split * rounds * host.block_cycles, is_split * blocks

@@ -5,15 +5,12 @@ counts the words that a run touches on average instead, and a descriptor's whole
 it an estimate. Told the stride too, it prices the rows and banks of a DRAM device.
 """
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tilespad.accel.cost.arithmetic import larger, pieces
 from tilespad.accel.cost.row_prices import run_prices
-from tilespad.accel.cost.transfers import byte_runs
-from tilespad.accel.isa.commands import Region
 from tilespad.accel.spec.hardware import Hardware
 
 
@@ -26,19 +23,20 @@ class LeastCost(NamedTuple):
     dram_bytes: Any = 0
 
 
-def least_cost(region: Region, hardware: Hardware, *, writing: bool) -> LeastCost:
-    """Through whichever interface the region names."""
-    counts, _, run_bytes = byte_runs(region)
-    runs, line_bytes = math.prod(counts), hardware.memory.line_bytes
+def least_cost(
+    runs: Any, run_bytes: Any, interface: str, hardware: Hardware, *, writing: bool
+) -> LeastCost:
+    """Through any interface."""
+    if interface == "dma":
+        return dma_cost(runs, run_bytes, hardware, writing=writing)
+    line_bytes = hardware.memory.line_bytes
     lines = runs * pieces(run_bytes, line_bytes)
-    if region.interface == "cache":
+    if interface == "cache":
         stream = lines * line_bytes / hardware.cache.bytes_per_cycle
         return LeastCost(0, stream, stream)
-    if region.interface == "acp":
-        acp, hit_cycles = hardware.acp, hardware.l2.hit_cycles
-        per_line = max(line_bytes / acp.bytes_per_cycle, hit_cycles / acp.outstanding_lines)
-        return LeastCost(0, lines * per_line, max(lines * per_line, hit_cycles))
-    return dma_cost(runs, run_bytes, hardware, writing=writing)
+    acp, hit_cycles = hardware.acp, hardware.l2.hit_cycles
+    per_line = max(line_bytes / acp.bytes_per_cycle, hit_cycles / acp.outstanding_lines)
+    return LeastCost(0, lines * per_line, larger(lines * per_line, hit_cycles))
 
 
 def dma_cost(

@@ -1,9 +1,11 @@
 """What either planner gives the runner."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
+from tilespad._support.errors import InvariantError
+from tilespad.accel.counters.meters import Tally
 from tilespad.accel.isa.primitives import PRIMITIVES
 from tilespad.accel.isa.stages import CoreStage, HostStage, HostWork, Segment, Stage
 from tilespad.accel.spec.hardware import Hardware
@@ -13,13 +15,29 @@ from tilespad.tiling.mapping import OpMapping
 from tilespad.tiling.plan import Plan
 
 
+class Searched(NamedTuple):
+    """What "best" saved, and what finding it took."""
+
+    saved_cycles: int
+    points: int
+    simulated: int
+    cycles: int | None  # of its answer, for an op of one part
+
+    def fit_cycles(self, tally: Tally) -> int:
+        """From the answer's run on the machine, which also checks the search's timing."""
+        cycles = tally.cycles.total()
+        if self.cycles not in (None, own := cycles - tally.events["program_start_cycles"]):
+            raise InvariantError(f"the search timed its answer at {self.cycles} cycles, not {own}")
+        return cycles + self.saved_cycles
+
+
 class PlannedOp(NamedTuple):
     """A group with a plan for each of its patterns; none unless it runs on the accelerator."""
 
     group: Group
     plans: tuple[Plan, ...]
     stages: Sequence[Stage]
-    search: Mapping[str, int] | None = None  # what "best" saved, and what finding it took
+    search: Searched | None = None
     mappings: Sequence[OpMapping] = ()  # one for each of the group's layers
     twin: Group | None = None  # an identical group, if its plans and stages name that one's tensors
 

@@ -166,9 +166,9 @@ class Statistics:
             entry["estimated"] = True
         if is_first and op.search:
             entry["search"] = {
-                "fit_cycles": tally.cycles.total() + op.search["saved_cycles"],
-                "points": op.search["points"],
-                "simulated": op.search["simulated"],
+                "fit_cycles": op.search.fit_cycles(tally),
+                "points": op.search.points,
+                "simulated": op.search.simulated,
             }
         if reason := "; ".join(filter(None, (node.reason, group.reason, *widened))):
             entry["reason"] = reason

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from tilespad.sim.plan.by_op.search import Finished, Search, launch_cycles
+from tilespad.sim.plan.planned import Searched
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.space import MOST_SIMULATED
@@ -16,7 +17,7 @@ def best_choices(
     schedule: Schedule,
     l2_hit_shares: Mapping[str, float],
     finished: Finished,
-) -> tuple[list[Choice], Mapping[str, int]]:
+) -> tuple[list[Choice], Searched]:
     """One for each tiler, and what they save over "fit" and took to find."""
     parts = once_each(lambda tiler: Search(tiler, l2_hit_shares), tilers)
     searches = list(dict.fromkeys(parts))
@@ -40,11 +41,9 @@ def best_choices(
         for search in gaining if len(gaining) > 1 else ():
             if (trial_cycles := cycles_with([*adopted, search])) < cycles:
                 adopted, cycles = [*adopted, search], trial_cycles
-    return with_answers_of(adopted), {
-        "saved_cycles": fit_cycles - cycles,
-        "points": sum(search.points for search in searches),
-        "simulated": simulated,
-    }
+    points = sum(search.points for search in searches)
+    expected = cycles_with(adopted) if len(parts) == 1 else None
+    return with_answers_of(adopted), Searched(fit_cycles - cycles, points, simulated, expected)
 
 
 def _search_in_turns(searches: Sequence[Search], finished: Finished) -> int:

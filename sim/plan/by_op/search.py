@@ -1,21 +1,22 @@
 """One pattern's choice with the fewest cycles, found by bounding and simulating."""
 
-import heapq
-import math
+import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-
-import numpy as np
+from heapq import nsmallest
 
 from tilespad._support import limits
 from tilespad._support.pace import Patience
-from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.sim.plan.by_op.bounds import Bounds
+from tilespad.sim.plan.by_op.batch import Batch
+from tilespad.sim.plan.by_op.bounds import least_cycles, least_of_any_tile
+from tilespad.sim.plan.by_op.promise import Promise
+from tilespad.sim.plan.by_op.stopwatch import Stopwatch
 from tilespad.sim.plan.by_op.twins import search_likeness
 from tilespad.tiling.launch import stages_of
-from tilespad.tiling.plan import Choice, Plan
+from tilespad.tiling.plan import Body, Choice, Plan
 from tilespad.tiling.request import check_roles, checked_plan, fitted
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.space import MOST_SIMULATED
@@ -29,7 +30,6 @@ _MOST_SIMULATED_STEPS = 100_000
 _MOST_CANDIDATE_STEPS = 2**26  # unless "fit" has more
 _LEAST_STEPS_TO_SKIP = 48  # on each core; with fewer, looking for a period costs more than it saves
 _REFINED = 4  # how many of the fastest choices have their neighbours looked at
-_OPTIMISM_DOUBLINGS = 3  # this far from any simulated size, a bound is taken at its word
 
 # The candidates and cycles of each search that has run to its end, for those that are like it.
 Finished = dict[Hashable, Mapping[Choice, int]]
@@ -57,9 +57,9 @@ class Search:
     def __init__(self, tiler: Tiler, l2_hit_shares: Mapping[str, float]) -> None:
         self._tiler = tiler
         self._shares = l2_hit_shares
-        self._bounder = Bounds(tiler.hardware, tiler.schedule)
-        self._plans: dict[tuple[Shape, Shape], Plan] = {}
         self._bounds: dict[Choice, int] = {}
+        self._places: dict[Choice, tuple[Batch, int]] = {}
+        self._stopwatches: dict[Body, Stopwatch] = {}
         self._steps = 0
         self.cycles: dict[Choice, int] = {}  # of those simulated so far
         self.fit = self._fit()
@@ -91,20 +91,24 @@ class Search:
 
     def _search(self) -> Iterator[Choice]:
         spaces = self._spaces
+        self._places[self.fit] = Batch(self._tiler, [self.fit]), 0
         yield self._simulated(self.fit)
-        if self._bounder.least_of_any_tile(self._fit_plan) >= self._cutoff():
+        if least_of_any_tile(self._fit_plan, self._tiler.hardware) >= self._cutoff():
             return
         budget = max(_ALWAYS_SIMULATED, int(_MOST_SIMULATED_SHARE * self.points))
         budget = min([budget, *(space.most_simulated for space in spaces)])
 
-        self._bounds[self.fit] = self._bound_of(self.fit)
-        self._bound([choice for space in spaces for choice in space.sample()])
+        self._bound([self.fit, *(choice for space in spaces for choice in space.sample())])
         is_thinned = any(space.is_thinned for space in spaces)
         yield from self._explore(budget - budget // 3 * is_thinned, _MOST_SIMULATED_STEPS)
         if is_thinned:
-            fastest = sorted(self.cycles, key=self.cycles.__getitem__)[:_REFINED]
-            for choice in dict.fromkeys(fastest + self._likeliest()):
-                self._bound([near for space in spaces for near in space.around(choice)])
+            # The first few by their cycles, and by their cycles or else their bounds.
+            best = (
+                nsmallest(_REFINED, by, by.__getitem__)
+                for by in (self.cycles, self._bounds | self.cycles)
+            )
+            centres = dict.fromkeys(itertools.chain(*best))
+            self._bound([near for one in centres for space in spaces for near in space.around(one)])
         yield from self._explore(budget, _MOST_SIMULATED_STEPS * 3 // 2)
 
     def _fit(self) -> Choice:
@@ -121,47 +125,38 @@ class Search:
         return min(self.cycles.values()) * (1 - _TOLERANCE)
 
     def _bound(self, choices: Sequence[Choice]) -> None:
-        """Only as far as it takes to rule them out."""
-        cutoff = self._cutoff()
-        for choice in choices:
-            if choice not in self._bounds and self._plan_like(choice).steps <= self._most_steps:
-                self._bounds[choice] = self._bound_of(choice, cutoff)
-
-    def _bound_of(self, choice: Choice, enough: float = math.inf) -> int:
-        return self._bounder.least_cycles(self._plan_like(choice), choice.buffers, enough)
-
-    def _plan_like(self, choice: Choice) -> Plan:
-        """With any count of buffers."""
-        if (key := (choice.tile, choice.order)) not in self._plans:
-            self._plans[key] = self._tiler.plan(choice)
-        return self._plans[key]
-
-    def _likeliest(self) -> list[Choice]:
-        """The first few by their cycles, or else by their whole bounds."""
-        likely = self._bounds | self.cycles
-        queue = [(cycles, n, choice) for n, (choice, cycles) in enumerate(likely.items())]
-        heapq.heapify(queue)
-        found: list[Choice] = []
-        while queue and len(found) < _REFINED:
-            cycles, n, choice = heapq.heappop(queue)
-            if choice not in self.cycles and (whole := self._bound_of(choice)) > cycles:
-                heapq.heappush(queue, (whole, n, choice))
-            else:
-                found.append(choice)
-        return found
+        """The bounds keep the order of the choices, which settles ties."""
+        new = [choice for choice in dict.fromkeys(choices) if choice not in self._bounds]
+        self._bounds |= dict.fromkeys(new, 0)
+        by_layout = defaultdict(list)
+        for choice in new:
+            by_layout[self._tiler.layout(choice.tile)[1]].append(choice)
+        for some in by_layout.values():
+            batch = Batch(self._tiler, some)
+            self._bounds.update(zip(some, least_cycles(batch), strict=True))
+            for column, choice in enumerate(some):
+                self._places[choice] = batch, column
+                if batch.steps[column] > self._most_steps:
+                    del self._bounds[choice]
 
     def _simulated(self, choice: Choice) -> Choice:
-        tiler = self._tiler
-        plan = tiler.plan(choice)
-        self.cycles[choice] = launch_cycles([plan], tiler.hardware, tiler.schedule, self._shares)
-        self._steps += plan.steps
+        tiler, (batch, column) = self._tiler, self._places[choice]
+        if batch.body not in self._stopwatches:
+            self._stopwatches[batch.body] = Stopwatch(batch)
+        if (on_cores := self._stopwatches[batch.body].cycles(batch, column)) is not None:
+            self.cycles[choice] = int(batch.host_cycles[column]) + on_cores
+        else:
+            plans = [tiler.plan(choice)]
+            self.cycles[choice] = launch_cycles(plans, tiler.hardware, tiler.schedule, self._shares)
+        self._steps += batch.steps[column]
         return choice
 
     def _explore(self, most_simulated: int, most_steps: int) -> Iterator[Choice]:
         """Simulate the most promising survivor until none is left, or the budget is spent."""
         cutoff = self._cutoff()
         bounds = {c: n for c, n in self._bounds.items() if n < cutoff or c in self.cycles}
-        promise = _Promise(self._tiler, bounds)
+        places = map(self._places.__getitem__, bounds)
+        promise = Promise(bounds, [batch.elements[column] for batch, column in places])
         for choice, cycles in self.cycles.items():
             promise.learn(choice, cycles)
         while len(self.cycles) < most_simulated and (
@@ -171,37 +166,3 @@ class Search:
                 return
             yield self._simulated(untried)
             promise.learn(untried, self.cycles[untried])
-
-
-class _Promise:
-    """Each choice's cycles, if its bound is about as loose as the nearest simulated one's."""
-
-    def __init__(self, tiler: Tiler, bounds: Mapping[Choice, int]) -> None:
-        self._choices = list(bounds)
-        self._indices = {choice: index for index, choice in enumerate(bounds)}
-        self._bounds = np.array(list(bounds.values()), float)
-        self._buffers = np.array([choice.buffers for choice in bounds])
-        self._doublings = np.array([math.log2(tiler.elements(choice.tile)) for choice in bounds])
-        self._distances = np.full(len(bounds), np.inf)
-        self._cycles = self._bounds.copy()
-        self._is_untried = np.ones(len(bounds), bool)
-
-    def learn(self, simulated: Choice, cycles: int) -> None:
-        """It speaks for those with as many buffers, and less the further their sizes are."""
-        index = self._indices[simulated]
-        self._is_untried[index] = False
-        distances = abs(self._doublings - self._doublings[index])
-        slack = cycles / self._bounds[index] - 1
-        judged = self._bounds * (1 + slack * np.maximum(0, 1 - distances / _OPTIMISM_DOUBLINGS))
-        is_nearer = np.where(
-            distances == self._distances, judged < self._cycles, distances < self._distances
-        ) & (self._buffers == simulated.buffers)
-        self._distances[is_nearer], self._cycles[is_nearer] = (
-            distances[is_nearer],
-            judged[is_nearer],
-        )
-
-    def likeliest_below(self, cutoff: float) -> Choice | None:
-        """Of the untried ones whose bound is below it."""
-        (left,) = np.nonzero(self._is_untried & (self._bounds < cutoff))
-        return self._choices[int(left[self._cycles[left].argmin()])] if left.size else None

@@ -12,7 +12,8 @@ from tilespad.accel.isa.stages import Segment
 from tilespad.accel.machine.simulation import simulate
 from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.plan.by_op import planner, search
-from tilespad.sim.plan.by_op.bounds import Bounds
+from tilespad.sim.plan.by_op.batch import Batch
+from tilespad.sim.plan.by_op.bounds import least_cycles, least_of_any_tile
 from tilespad.tiling.launch import stages_of
 from tilespad.tiling.request import scheduled
 from tilespad.tiling.tilers import tiler_for
@@ -130,9 +131,8 @@ def test_bounds_are_really_bounds(workload, preset, schedule, cores):
     plan = tiler.plan(scheduled(tiler))
     stages = stages_of([plan], opened.schedule, [range(cores)])
     cycles = simulate(opened.hardware, Segment(stages)).total_cycles
-    bounds, fit = Bounds(opened.hardware, opened.schedule), tiler.plan(tiler.fit(1))
-    bound = bounds.least_cycles(plan, plan.choice.buffers)
-    assert 0 < bounds.least_of_any_tile(fit) <= bound <= cycles
+    (bound,) = least_cycles(Batch(tiler, [plan.choice]))
+    assert 0 < least_of_any_tile(tiler.plan(tiler.fit(1)), opened.hardware) <= bound <= cycles
 
 
 def test_given_buffers_are_kept_and_the_answer_can_be_asked_for():
@@ -213,9 +213,8 @@ def test_parts_that_share_a_search_count_it_once():
 @pytest.mark.parametrize("widths", [(192, 176, 160), range(1, 211)])
 def test_the_parts_of_an_op_share_200_simulations(widths, monkeypatch):
     calls = []
-    monkeypatch.setattr(
-        search, "launch_cycles", lambda *a, run=search.launch_cycles: calls.append(a) or run(*a)
-    )
+    timed = search.Search._simulated
+    monkeypatch.setattr(search.Search, "_simulated", lambda *a: calls.append(a) or timed(*a))
     side = 13 if len(widths) == 3 else 1
     workload = scenario("concat", *((1, width, side, side) for width in widths), axis=1)
     (op,) = check_against_fit(workload, {}, "ascend-mini")

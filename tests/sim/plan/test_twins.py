@@ -20,8 +20,8 @@ def workload(*ops):
 
 def simulations_saved(scenario, settings, preset, monkeypatch):
     """By sharing searches, which must change no op's entry."""
-    calls, run = [], search.launch_cycles
-    monkeypatch.setattr(search, "launch_cycles", lambda *a: calls.append(a) or run(*a))
+    calls, run = [], search.Search._simulated
+    monkeypatch.setattr(search.Search, "_simulated", lambda *a: calls.append(a) or run(*a))
     shared, shared_calls = timing(scenario, settings, preset)["ops"], len(calls)
     monkeypatch.setattr(search, "search_likeness", lambda *_: object())
     assert timing(scenario, settings, preset)["ops"] == shared

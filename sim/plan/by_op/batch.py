@@ -1,0 +1,192 @@
+"""Many choices for one layout at once, as arrays whose last axis runs over the choices.
+
+A choice's steps differ only in which of its ragged loops are at their last tile. Each such
+combination is a *kind* of tile: bit n of its number is set at the last tile of the n-th ragged loop.
+"""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilespad.accel.cost.arithmetic import larger, padded, product
+from tilespad.accel.cost.host import host_cycles, host_time
+from tilespad.accel.cost.kernels import kernel_cycles
+from tilespad.accel.isa.commands import VectorKernel
+from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
+from tilespad.tiling.launch import Copies, is_staged, staging_of, staging_work
+from tilespad.tiling.operands import Operand
+from tilespad.tiling.plan import Choice, Loop, Step, first_step, steps_in
+from tilespad.tiling.tiler import Tiler
+
+
+class Tiles(NamedTuple):
+    """An operand's distinct tiles, with a row for each shape."""
+
+    number: Array
+    size_bytes: Any
+    runs: Any  # in the tensor
+    run_bytes: Any
+
+
+class Batch:
+    """The reduced loops of its choices run innermost. Sizes are floats, as in a `Grid`."""
+
+    def __init__(self, tiler: Tiler, choices: Sequence[Choice]) -> None:
+        self.tiler, self.choices = tiler, choices
+        self.operands, self.body = tiler.layout(choices[0].tile)
+        self.columns = np.arange(len(choices))
+        self.buffers = np.array([choice.buffers for choice in choices])
+        self.tile = _by_loop([choice.tile for choice in choices]).astype(float)
+        self._orders = _by_loop([choice.order for choice in choices])
+        self._full, rest = np.divmod(np.array(tiler.loops, float)[:, None], self.tile)
+        is_ragged = rest > 0
+        self._counts: Any = self._full + is_ragged
+        self._bits = is_ragged << (is_ragged.cumsum(0) - is_ragged)
+        self.last_kind = self._bits.sum(0)
+        self._kinds = np.arange(self.last_kind.max() + 1)[:, None]
+        # A loop's extent in each kind of tile; if it is cut, how many of its tiles have that.
+        self._extents: list[Any] = list(tiler.loops)
+        self._alike: dict[int, Array] = {}
+        for loop in np.flatnonzero(self._counts.max(1) > 1).tolist():
+            is_last = self._kinds & self._bits[loop] > 0
+            self._extents[loop] = np.where(is_last, rest[loop], self.tile[loop])
+            self._alike[loop] = np.where(is_last, 1, self._full[loop])
+        self.jobs, self.chunks = map(self.tiles_along, (tiler.parallel, tiler.reduced))
+        self._tiles: dict[Operand, Tiles] = {}
+
+    def tiles_along(self, loops: Iterable[int]) -> Any:
+        """How many these loops span."""
+        return self._counts[list(loops)].prod(0)
+
+    @cached_property
+    def steps(self) -> list[int]:
+        """As `Plan.steps`."""
+        each = sum(turns for _, turns in steps_in(self.body, self._counts))
+        return list(map(int, (self.jobs * each).tolist()))
+
+    @cached_property
+    def elements(self) -> list[float]:
+        """As `Tiler.elements`."""
+        sizes = [operand.most_elements(self.tile) for operand in self.tiler.walked]
+        return list(larger(np.zeros(len(self.choices)), *sizes).tolist())
+
+    @cached_property
+    def turns(self) -> list[list[tuple[Step, Array]]]:
+        """Each node's step, or a loop's first, middle and last, with its turns by kind of tile.
+
+        A job takes those turns on the kinds that agree with its own tile.
+        """
+        every, own_bits = self._along(self.tiler.reduced)
+        first, last = (self._kinds & own_bits == bits for bits in (0, own_bits))
+        middle = np.maximum(0, every - 1.0 * first - last)
+        found = []
+        for node in self.body:
+            step = first_step(node)
+            later = [(step, middle), (step.last or step, last)] if isinstance(node, Loop) else []
+            found.append([(step.first or step, first), *later])
+        return found
+
+    @cached_property
+    def kernels(self) -> dict[Step, tuple[str, Array]]:
+        """Each of those steps' unit, and its cycles on each kind of tile."""
+        return {step: self._kernel(step) for node in self.turns for step, _ in node}
+
+    @cached_property
+    def kernel_table(self) -> Array:
+        """Those cycles by choice, by step in the order of `turns`, and by kind."""
+        by_step = [self.kernels[step][1] for node in self.turns for step, _ in node]
+        return np.array(by_step, np.int64).transpose(2, 0, 1)
+
+    @cached_property
+    def host_cycles(self) -> Any:
+        """Of the launch, and of the host's work before and after it."""
+        tiler, hardware = self.tiler, self.tiler.hardware
+        cycles = np.full(len(self.choices), float(hardware.host.launch_cycles))
+        if hardware.memory.geometry:  # each copy's walk through the rows is priced alone
+            each = (staging_work([tiler.plan(choice)]) for choice in self.choices)
+            return cycles + [sum(host_time(work, hardware).cycles for work in own) for own in each]
+        works = staging_of((one, self._copies(one)) for one in self.operands if is_staged(one))
+        return cycles + sum(host_cycles(work, hardware) for work in works)
+
+    def first_jobs(self, jobs: Array) -> tuple[Array, Array]:
+        """For rows of counts: how many of those first jobs have each kind, and the last one's kind."""
+        left, before, closing = jobs[:, None], jobs - 1, self.last_kind
+        found: Any = 0
+        inside: Any = self._kinds <= self.last_kind
+        outward = self._orders[::-1], self.columns
+        by_loop = self._counts[outward], self._full[outward], self._bits[outward]
+        for count, full, bit in zip(*by_loop, strict=True):
+            if count.max() > 1:
+                is_last = self._kinds & bit > 0
+                left, index = np.divmod(left, count)
+                found = np.where(is_last, 0, inside) * index + (is_last == (index == full)) * found
+                inside = inside * np.where(is_last, 1, full)
+                before, index = np.divmod(before, count)
+                closing = closing - bit * (index < full)
+        return found + left * inside, closing
+
+    def loads_per_tile(self, operand: Operand) -> Array:
+        """As `Operand.loads_per_tile`."""
+        loads = np.ones(len(self.choices))
+        for order in {choice.order for choice in self.choices}:
+            nest = [loop for loop in order + self.tiler.reduced if loop in self._alike]
+            own = operand.loads_per_tile(self._counts, nest, self.buffers)
+            loads = np.where(np.equal(self._orders.T, order).all(1), own, loads)
+        return loads
+
+    def tiles(self, operand: Operand) -> Tiles:
+        """Without windows, its rows are the kinds of tile."""
+        if operand not in self._tiles:
+            shape, number = (self._clipped_shapes if operand.windows else self._shapes)(operand)
+            dtype, rows, row = operand.access.tensor.dtype, product(shape[:-1]), shape[-1]
+            size_bytes = bytes_for(
+                rows * (padded(row, operand.row_multiple) if operand.packed else row), dtype
+            )
+            length, _ = operand.runs_of(shape)
+            runs = rows * row / length
+            self._tiles[operand] = Tiles(number, size_bytes, runs, bytes_for(length, dtype))
+        return self._tiles[operand]
+
+    def _along(self, loops: Iterable[int]) -> tuple[Any, Any]:
+        """How many tiles along these loops have each kind's extents, and the bits that they set."""
+        cut = [loop for loop in loops if loop in self._alike]
+        return product(map(self._alike.get, cut)), self._bits[cut].sum(0)
+
+    def _shapes(self, operand: Operand) -> tuple[Sequence[Any], Array]:
+        number, own_bits = self._along(operand.loops)
+        return operand.shape(self._extents), number * (self._kinds & ~own_bits == 0)
+
+    def _clipped_shapes(self, operand: Operand) -> tuple[Sequence[Any], Array]:
+        loops, none = self.tiler.loops, (*[1] * len(operand.access.axes), 0)
+        each = (
+            [(*shape, number) for shape, number in operand.tile_shapes(loops, choice.tile)]
+            or [none]
+            for choice in self.choices
+        )
+        rows = np.array(list(itertools.zip_longest(*each, fillvalue=none)), float)
+        *shape, number = rows.transpose(2, 0, 1)
+        return shape, number
+
+    def _kernel(self, step: Step) -> tuple[str, Array]:
+        cycles = np.zeros((len(self._kinds), len(self.choices)))
+        if not (kernel := step.kernel_on(self.operands, self.tiler.loops)):
+            return "", cycles
+        sizes = [self._extents[n] if n in self._alike else x for n, x in enumerate(kernel.shape)]
+        if isinstance(kernel, VectorKernel):
+            sizes[kernel.lane_loop] = padded(sizes[kernel.lane_loop], step.row_multiple)
+        return kernel.unit, cycles + kernel_cycles(kernel, self.tiler.hardware, sizes)
+
+    def _copies(self, operand: Operand) -> Copies:
+        number, size_bytes, runs, _ = self.tiles(operand)
+        copies = Copies(*((number * each).sum(0) for each in (1.0, size_bytes, runs)))
+        if rows := self.tiler.padded_rows.get(operand.name):
+            return copies.in_rows(self.tiler.loops[0], self.tile[0].astype(np.int64), rows[1])
+        return copies
+
+
+def _by_loop(shapes: Sequence[Shape]) -> Any:
+    flat: Array = np.fromiter(itertools.chain.from_iterable(shapes), np.int64)
+    return flat.reshape(len(shapes), len(shapes[0])).T.copy()

@@ -1,0 +1,108 @@
+"""A candidate's cycles on the cores, from compiled code that keeps time and counts nothing else.
+
+It follows the machine's rules for the plain case, and gives None for any other. Only the search
+uses it: what a run reports comes from the machine.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from tilespad.accel.cost.kernels import UNITS
+from tilespad.accel.isa.dtypes import NIBBLES, Shape
+from tilespad.accel.machine.arbiter import can_contend
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.sim.plan.by_op.batch import Batch
+from tilespad.tiling.operands import Operand
+from tilespad.tiling.plan import Step
+
+IS_BUILT = False  # an install without a C++ compiler goes without
+with suppress(ImportError):
+    from tilespad.sim.plan.by_op.stopwatch import _compiled
+
+    IS_BUILT = True
+
+# Past these, the machine is likely to be quicker, as it skips what repeats.
+_MOST_STEPS = 100_000
+_MOST_BURSTS = 2**24
+
+
+class _Step(NamedTuple):
+    reads: Shape
+    writes: Shape
+    loaded: Shape
+    stored: Shape
+    unit: int  # -1 without a kernel
+
+
+class Setup(NamedTuple):
+    """What module.cpp reads."""
+
+    hardware: Hardware
+    latency_cycles: Shape  # of a read and of a write
+    is_contended: bool
+    overlap: bool
+    takes_turns: bool
+    loops: Shape
+    reduced: Shape
+    operands: Sequence[Operand]
+    body: Sequence[Sequence[_Step]]
+    most_bursts: int
+
+
+class Stopwatch:
+    """For all choices with the batch's layout."""
+
+    def __init__(self, batch: Batch) -> None:
+        self._prepared = _compiled.prepare(_setup(batch)) if IS_BUILT and _is_plain(batch) else None
+        self._copies: dict[int, list[int]] = {}
+
+    def cycles(self, batch: Batch, column: int) -> int | None:
+        """Of one choice of a batch."""
+        if self._prepared is None or batch.steps[column] > _MOST_STEPS:
+            return None
+        tile, buffers, order, *_ = batch.choices[column]
+        if buffers not in self._copies:
+            operands = enumerate(batch.operands)
+            self._copies[buffers] = [batch.tiler.copies(*one, tile, buffers) for one in operands]
+        kernel_cycles = batch.kernel_table[column].tolist()
+        return _compiled.cycles(self._prepared, tile, order, self._copies[buffers], kernel_cycles)
+
+
+def _is_plain(batch: Batch) -> bool:
+    tiler = batch.tiler
+    hardware, pattern = tiler.hardware, tiler.pattern
+    if hardware.memory.geometry or hardware.dma.port == "shared":
+        return False
+    if tiler.schedule.dealing != "blocks" or pattern.attention or pattern.parts or tiler.feeds:
+        return False
+    return all(
+        type(operand) is Operand
+        and operand.interface == "dma"
+        and not (operand.access.gather or operand.access.tensor.dtype in NIBBLES)
+        for operand in batch.operands
+    )
+
+
+def _setup(batch: Batch) -> Setup:
+    tiler, roles = batch.tiler, [operand.role for operand in batch.operands]
+    hardware = tiler.hardware
+
+    def described(step: Step) -> _Step:
+        loaded = tuple(n for n in step.reads if roles[n] == "input")
+        stored = tuple(n for n in step.writes if roles[n] == "output" and step.stores)
+        unit, _ = batch.kernels[step]
+        return _Step(step.reads, step.writes, loaded, stored, UNITS.index(unit) if unit else -1)
+
+    return Setup(
+        hardware,
+        tuple(hardware.memory.latency_of(writing=writing) for writing in (False, True)),
+        can_contend(hardware, frozenset({"dma"})),
+        tiler.schedule.overlap and not tiler.takes_turns,
+        tiler.takes_turns,
+        tiler.loops,
+        tiler.reduced,
+        batch.operands,
+        [[described(step) for step, _ in node] for node in batch.turns],
+        _MOST_BURSTS,
+    )

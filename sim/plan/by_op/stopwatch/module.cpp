@@ -1,0 +1,99 @@
+// The two functions of _compiled.pyi.
+#include "core.h"
+
+namespace {
+
+// As `Setup` in __init__.py.
+struct Setup {
+  explicit Setup(const Object& setup)
+      : rules{Rules(setup["hardware"], setup["latency_cycles"].shape().at(0), false),
+              Rules(setup["hardware"], setup["latency_cycles"].shape().at(1), true),
+              setup["hardware"]["dma"]["setup_cycles"].integer(), setup["overlap"].is_true(),
+              setup["takes_turns"].is_true()},
+        layout{setup["loops"].shape(), setup["reduced"].shape(),
+               setup["operands"].each([](const Object& operand) { return Operand(operand); }),
+               setup["body"].each([](const Object& node) {
+                 return node.each([](const Object& step) { return Step(step); });
+               })},
+        cores(setup["hardware"]["cores"].integer()),
+        most_bursts(setup["most_bursts"].integer()),
+        dram_bytes_per_cycle(setup["hardware"]["dram_bytes_per_cycle"].real()),
+        is_contended(setup["is_contended"].is_true()) {}
+
+  CoreRules rules;
+  Layout layout;
+  Int cores, most_bursts;
+  double dram_bytes_per_cycle;
+  bool is_contended;
+  Tasks tasks;
+};
+
+// Each core gets a block of neighbouring jobs.
+Int run(Setup& setup, const Choice& choice) {
+  Int jobs = 1, end = 0;
+  for (Int loop : choice.order) jobs *= pieces(setup.layout.loops[loop], choice.tile[loop]);
+  const Int count = std::min(setup.cores, jobs);
+  Agenda agenda;
+  Dram dram(agenda, setup.dram_bytes_per_cycle, setup.is_contended, setup.most_bursts);
+  setup.tasks.release_all();
+  std::vector<Core> cores;
+  cores.reserve(count);
+  for (int n = 0; n < count; ++n) {
+    Stream stream(setup.layout, choice, pieces(n * jobs, count), pieces((n + 1) * jobs, count));
+    cores.emplace_back(n, setup.rules, std::move(stream), setup.tasks, agenda, dram);
+    cores.back().dispatch();
+  }
+  while (!agenda.is_empty()) {
+    Event event = agenda.take();
+    if (event.ending) {
+      end = agenda.now;
+      cores[event.ending->core].retire(*event.ending);
+    } else {
+      dram.handle(event);
+    }
+  }
+  return end;
+}
+
+Setup* setup_in(PyObject* capsule) {
+  auto* setup = static_cast<Setup*>(PyCapsule_GetPointer(capsule, "stopwatch"));
+  if (!setup) throw PythonError();
+  return setup;
+}
+
+template <class Function>
+PyObject* for_python(Function function) {
+  try {
+    return function();
+  } catch (const PythonError&) {
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const TooLong&) {
+    Py_RETURN_NONE;
+  }
+}
+
+PyObject* prepare(PyObject*, PyObject* setup) {
+  return for_python([&] {
+    auto release = [](PyObject* capsule) { delete setup_in(capsule); };
+    return PyCapsule_New(new Setup(Object::borrowed(setup)), "stopwatch", release);
+  });
+}
+
+PyObject* cycles(PyObject*, PyObject* arguments) {
+  return for_python([&] {
+    Object given = Object::borrowed(arguments);
+    Choice choice{given.item(1).shape(), given.item(2).shape(), given.item(3).shape(),
+                  given.item(4).each([](const Object& by_kind) { return by_kind.shape(); })};
+    return PyLong_FromLongLong(run(*setup_in(given.item(0).pointer()), choice));
+  });
+}
+
+PyMethodDef functions[] = {
+    {"prepare", prepare, METH_O, nullptr}, {"cycles", cycles, METH_VARARGS, nullptr}, {}};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "_compiled", nullptr, 0, functions};
+
+}  // namespace
+
+PyMODINIT_FUNC PyInit__compiled() { return PyModule_Create(&module); }

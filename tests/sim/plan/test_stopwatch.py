@@ -1,0 +1,99 @@
+"""The compiled stopwatch and the batched bounds. The expected cycles are the machine's."""
+
+import random
+import shutil
+
+import pytest
+from helpers import scenario, slow, timing
+from random_searches import random_search
+
+from tilespad._support.errors import InvariantError
+from tilespad.sim.plan.by_op import planner, stopwatch
+from tilespad.sim.plan.by_op.batch import Batch
+from tilespad.sim.plan.by_op.bounds import least_cycles
+from tilespad.sim.plan.by_op.search import launch_cycles
+from tilespad.tiling.plan import Choice
+
+BEST = {"schedule.tile": "best", "schedule.staging": "in-place"}
+pytestmark = pytest.mark.skipif(
+    not (stopwatch.IS_BUILT or shutil.which("c++")), reason="the stopwatch needs a C++ compiler"
+)
+
+
+def batches_of(seed, monkeypatch, *, plain):
+    """For each of an op's patterns and layouts, some random tiles, buffer counts and loop orders."""
+    tilers, pick = [], random.Random(seed).choice
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            planner, "scheduled", lambda t, fit=planner.scheduled: tilers.append(t) or fit(t)
+        )
+        workload, settings, preset = random_search(seed, plain=plain)
+        timing(workload, settings | {"schedule.tile": "fit", "schedule.buffers": 1}, preset)
+    for tiler in tilers[:2]:
+        by_layout, least = {}, tiler.smallest()
+        for _ in range(60):
+            tile = tuple(
+                size if n in tiler.whole else max(least[n], pick([size, size // 2, size // 3, 4]))
+                for n, size in enumerate(tiler.loops)
+            )
+            choice = Choice(
+                tuple(map(min, tile, tiler.loops)), pick([1, 2, 3]), pick(tiler.orders())
+            )
+            if tiler.fits(choice.tile, choice.buffers) and tiler.plan(choice).steps < 200:
+                by_layout.setdefault(tiler.layout(choice.tile)[1], {})[choice] = None
+        yield from (Batch(tiler, list(choices)[:4]) for choices in by_layout.values())
+
+
+def on_the_machine(batch):
+    tiler = batch.tiler
+    plans = map(tiler.plan, batch.choices)
+    return [launch_cycles([plan], tiler.hardware, tiler.schedule, {}) for plan in plans]
+
+
+@pytest.mark.parametrize("seeds", [range(40), *slow(range(40, 200))])
+def test_the_stopwatch_agrees_with_the_machine(seeds, monkeypatch):
+    compared = 0
+    for seed in seeds:
+        for batch in batches_of(seed, monkeypatch, plain=True):
+            watch = stopwatch.Stopwatch(batch)
+            on_cores = [watch.cycles(batch, column) for column in batch.columns]
+            assert list(batch.host_cycles + on_cores) == on_the_machine(batch), seed
+            compared += len(on_cores)
+    assert compared > 3 * len(seeds)
+
+
+def test_a_bound_does_not_depend_on_the_rest_of_its_batch(monkeypatch):
+    batches = [batch for seed in range(24) for batch in batches_of(seed, monkeypatch, plain=False)]
+    assert len(batches) > 20
+    for batch in batches:
+        alone = [least_cycles(Batch(batch.tiler, [choice]))[0] for choice in batch.choices]
+        assert least_cycles(batch) == alone
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_an_install_without_it_finds_the_same(seed, monkeypatch):
+    quick = timing(*random_search(seed, plain=seed % 2))
+    monkeypatch.setattr(stopwatch, "IS_BUILT", False)
+    assert timing(*random_search(seed, plain=seed % 2)) == quick
+
+
+def test_a_candidate_with_too_many_bursts_goes_to_the_machine(monkeypatch):
+    workload = scenario("relu", (40, 300))
+    quick = timing(workload, BEST, "ascend-mini")
+    monkeypatch.setattr(stopwatch, "_MOST_BURSTS", 60)
+    assert timing(workload, BEST, "ascend-mini") == quick
+
+
+def test_an_answer_that_the_machine_times_otherwise_stops_the_run(monkeypatch):
+    right = stopwatch.Stopwatch.cycles
+    monkeypatch.setattr(stopwatch.Stopwatch, "cycles", lambda *given: right(*given) - 1)
+    with pytest.raises(InvariantError, match="the search timed its answer"):
+        timing(scenario("relu", (40, 300)), BEST, "ascend-mini")
+
+
+def test_the_start_of_the_program_is_no_part_of_an_answer():
+    plain, started = (
+        timing(scenario("relu", (40, 300)), BEST | {"hardware.host.start_cycles": cycles})["ops"][0]
+        for cycles in (0, 500)
+    )
+    assert started["search"]["fit_cycles"] == plain["search"]["fit_cycles"] + 500
