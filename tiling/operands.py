@@ -95,7 +95,9 @@ class Operand:
 
     def most_extents(self, tile: Sequence[Any]) -> list[Any]:
         """The shape of its largest tile. Here and below, `tile` may hold arrays of candidates."""
-        return [_most_extent(axis, tile) for axis in self.access.axes] or [self.least_elements]
+        if self.windows:
+            return [_most_extent(axis, tile) for axis in self.access.axes]
+        return [tile[axis.loop] for axis in self.access.axes] or [self.least_elements]
 
     def most_elements(self, tile: Sequence[Any]) -> Any:
         """The size of its largest tile, padding included."""

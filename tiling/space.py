@@ -1,10 +1,18 @@
 """The choices that a search for the best tile may try, for one buffer count."""
 
-import math
-from collections.abc import Callable
-from typing import Protocol
+from __future__ import annotations
 
+import math
+from operator import le
+from typing import TYPE_CHECKING, Protocol
+
+from tilespad.accel.isa.commands import round_up
+from tilespad.accel.isa.dtypes import Shape
+from tilespad.tiling.allocation import place
 from tilespad.tiling.plan import Choice
+
+if TYPE_CHECKING:
+    from tilespad.tiling.tiler import Tiler
 
 MOST_SIMULATED = 200  # for one op
 _MOST_SAMPLED = 256
@@ -32,36 +40,27 @@ class SizeSpace:
 
     most_simulated = MOST_SIMULATED
 
-    def __init__(
-        self,
-        sized: Callable[[int], Choice | None],
-        size_of: Callable[[Choice], int],
-        sizes: range,
-        whole_elements: int,
-        cores: int,
-        buffers: int,
-    ) -> None:
-        self.points = len(sizes)
+    def __init__(self, tiler: Tiler, buffers: int, largest: Shape) -> None:
+        step = tiler.alignment
+        self._tiler, self._buffers = tiler, buffers
+        self._sizes = range(step, round_up(tiler.elements(largest), step) + 1, step)
+        self.points = len(self._sizes)
         self.is_thinned = self.points > _MOST_SAMPLED
-        self._sized = sized
-        self._size_of = size_of
-        self._sizes = sizes
-        self._whole_elements = whole_elements
-        self._cores = cores
-        self._buffers = buffers
+        self._roomy: Shape | None = None  # a tile whose buffers would all go into any one room
 
     def sample(self) -> list[Choice]:
         """Sizes in equal ratios, and those that leave no ragged tile or no idle core."""
-        sizes = self._sizes
+        sizes, tiler = self._sizes, self._tiler
         if not self.is_thinned:
             return self._choices(list(sizes))
         doublings = math.log2(self.points)
         steps = range(int(doublings * _SAMPLES_PER_DOUBLING) + 1)
         spread = [sizes.step * round(2 ** (step / _SAMPLES_PER_DOUBLING)) for step in steps]
+        whole = tiler.elements(tiler.loops)
         even = [
-            sizes.step * -(-self._whole_elements // (rounds * cores * sizes.step))
-            for cores in {1, self._cores}
-            for fewest in [-(-self._whole_elements // (sizes[-1] * cores))]
+            sizes.step * -(-whole // (rounds * cores * sizes.step))
+            for cores in {1, tiler.hardware.cores}
+            for fewest in [-(-whole // (sizes[-1] * cores))]
             for rounds in range(fewest, fewest + _EVEN_COUNTS)
         ]
         return self._choices([*spread, *even, sizes[-1]])
@@ -70,7 +69,7 @@ class SizeSpace:
         """The sizes between its neighbours in the sample."""
         if not self.is_thinned or choice.buffers != self._buffers:
             return []
-        step, size = self._sizes.step, self._size_of(choice)
+        step, size = self._sizes.step, self._tiler.elements(choice.tile)
         reach = size * (2 ** (1 / _SAMPLES_PER_DOUBLING) - 1)
         # A power of two keeps to sizes that fill whole vectors and bursts.
         step *= 2 ** max(0, math.ceil(math.log2(2 * reach / step / _NEIGHBOURS)))
@@ -78,7 +77,18 @@ class SizeSpace:
         return self._choices(list(near))
 
     def _choices(self, sizes: list[int]) -> list[Choice]:
-        found = (
-            self._sized(size) for size in sorted(set(sizes), reverse=True) if size in self._sizes
-        )
-        return list(dict.fromkeys(choice for choice in found if choice))
+        tiler, wanted = self._tiler, filter(self._sizes.__contains__, set(sizes))
+        tiles = dict.fromkeys(map(tiler.tile_of_size, sorted(wanted, reverse=True)))
+        return [tiler.ordered(tile, self._buffers) for tile in tiles if tile and self._fits(tile)]
+
+    def _fits(self, tile: Shape) -> bool:
+        """Large tiles come first, and a roomy one vouches for those within it."""
+        tiler, roomy = self._tiler, self._roomy
+        if roomy and all(map(le, tile, roomy)) and tiler.layout(tile) is tiler.layout(roomy):
+            return True
+        wanted = tiler.buffer_sizes(tile, self._buffers)
+        if place(wanted, tiler.rooms) is None:
+            return False
+        if sum(size for _, size in wanted) <= min(room.size_bytes for room in tiler.rooms):
+            self._roomy = tile
+        return True

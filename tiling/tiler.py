@@ -5,7 +5,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -251,7 +251,14 @@ class Tiler:
 
     def elements(self, tile: Sequence[int]) -> int:
         """The size of a tile, as `schedule.tile` counts it: that of its largest operand."""
-        return int(max(operand.most_elements(tile) for operand in self.walked))
+        return int(max([operand.most_elements(tile) for operand in self._unlike]))
+
+    @cached_property
+    def _unlike(self) -> list[Operand]:
+        """One walked operand for each shape of tile."""
+        return list(
+            {(o.row_multiple, *(a[::2] for a in o.access.axes)): o for o in self.walked}.values()
+        )
 
     def smallest(self) -> list[int]:
         """One aligned piece of the lane loop."""
@@ -282,48 +289,32 @@ class Tiler:
         if not allowed(tile):
             return None
 
-        def too_long(loop: int, extent: int) -> bool:
-            return not allowed([*tile[:loop], extent, *tile[loop + 1 :]])
+        def too_long(extent: int) -> bool:
+            tile[loop] = extent
+            return not allowed(tile)
 
         for loop in order:
-            if tile[loop] < self.loops[loop] and too_long(loop, self.loops[loop]):
+            least, size = tile[loop], self.loops[loop]
+            if least < size and too_long(size):
                 step = self.alignment if loop == self.lane_loop else 1
-                longer = range(tile[loop] + step, self.loops[loop], step)
-                tile[loop] += step * bisect_left(longer, True, key=lambda n: too_long(loop, n))
+                longer = range(least + step, size, step)
+                tile[loop] = least + step * bisect_left(longer, True, key=too_long)
                 break
-            tile[loop] = self.loops[loop]
         return tuple(tile)
 
     def fit(self, buffers: int) -> Choice | None:
         """What "fit" stands for; None if nothing fits."""
-        tile = self.largest(lambda tile: self.fits(tile, buffers))
+        tile = self.fullest(buffers)
         return None if tile is None else self.ordered(tile, buffers)
+
+    def fullest(self, buffers: int) -> Shape | None:
+        """The largest tile that fits."""
+        return self.largest(lambda tile: self.fits(tile, buffers))
 
     def search_space(self, buffers: int) -> Space | None:
         """What "best" may choose with this many buffers; None if nothing fits."""
-        largest = self.largest(lambda tile: self.fits(tile, buffers))
-        if largest is None:
-            return None
-
-        @cache
-        def fitting(tile: Shape | None) -> Choice | None:
-            return self.ordered(tile, buffers) if tile and self.fits(tile, buffers) else None
-
-        def sized(elements: int) -> Choice | None:
-            return fitting(self.tile_of_size(elements))
-
-        sizes = range(
-            self.alignment, round_up(self.elements(largest), self.alignment) + 1, self.alignment
-        )
-        whole = self.elements(self.loops)
-        return SizeSpace(
-            sized,
-            lambda choice: self.elements(choice.tile),
-            sizes,
-            whole,
-            self.hardware.cores,
-            buffers,
-        )
+        largest = self.fullest(buffers)
+        return None if largest is None else SizeSpace(self, buffers, largest)
 
     def tile_of_size(self, elements: int) -> Shape | None:
         """The fullest tile in which no operand has more elements."""
@@ -358,12 +349,21 @@ class Tiler:
 
     def ordered(self, tile: Shape, buffers: int) -> Choice:
         """The tile with the loop order that moves the fewest bytes."""
-        by_nest: dict[Shape, Choice] = {}  # the place of a loop that is not cut makes no difference
-        for order in self.orders():
-            nest = tuple(loop for loop in order if tile[loop] < self.loops[loop])
-            by_nest.setdefault(nest, Choice(tile, buffers, order))
-        choices = list(by_nest.values())
-        return min(choices, key=self.traffic_bytes) if len(choices) > 1 else choices[0]
+        orders = self._distinct_orders
+        if len(orders) == 1 or len(orders := self._distinct(orders, tile)) == 1:
+            return Choice(tile, buffers, orders[0])
+        return min((Choice(tile, buffers, order) for order in orders), key=self.traffic_bytes)
+
+    @cached_property
+    def _distinct_orders(self) -> list[Shape]:
+        return self._distinct(self.orders(), [1] * len(self.loops))
+
+    def _distinct(self, orders: Sequence[Shape], tile: Sequence[int]) -> list[Shape]:
+        """The place of a loop that is not cut makes no difference."""
+        by_nest: dict[Shape, Shape] = {}
+        for order in orders:
+            by_nest.setdefault(tuple([n for n in order if tile[n] < self.loops[n]]), order)
+        return list(by_nest.values())
 
     def traffic_bytes(self, choice: Choice) -> int:
         """What one core would move in a single pass over all tiles."""
