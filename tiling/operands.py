@@ -203,8 +203,7 @@ class Operand:
     def loads_per_tile(self, counts: Sequence[Any], nest: Sequence[int], buffers: Any) -> Any:
         """How often one core loads each tile of an input, when the loops run in the order `nest`."""
         levels = [Level(n, counts[n], counts[n]) for n in nest] if self.role == "input" else []
-        again = Reuse(self.loops, levels).visits(self.remembered(buffers))
-        return math.prod(level.count for level in again if level.loop not in self.loops)
+        return Reuse(self.loops, levels).repeats(self.remembered(buffers))
 
     def pieces_along(self, axis: Axis, loops: Shape, tile: Shape) -> tuple[Array, Array]:
         """The first position in memory, and one past the last, by tile and by chunk of taps."""

@@ -112,6 +112,14 @@ class Reuse:
         """How many of those there are."""
         return product([either(again, one.count, 1) for one, again in self._repeated(buffers)])
 
+    def repeats(self, buffers: Any) -> Any:
+        """How often it needs each tile."""
+        return product(
+            either(is_evicted(inside, buffers), level.count, 1)
+            for level, varies, inside in self._levels
+            if not varies
+        )
+
     @cached_property
     def unheld_loads(self) -> Any:
         """With a single buffer."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tilespad.accel.cost.arithmetic import total
 from tilespad.accel.cost.matrix import matrix_cycles
 from tilespad.accel.isa.commands import round_up
 from tilespad.accel.isa.dtypes import Shape
@@ -28,6 +30,31 @@ class ShapeSpace:
     is_thinned = False
 
     def __init__(self, tiler: ContractionTiler, buffers: int) -> None:
+        self._tiler, self._buffers, self._shapes = tiler, buffers, _shapes_of(tiler)
+        self._may_fit = self._shapes.grid.may_fit(tiler, buffers)
+        self.points = int(self._may_fit.sum()) * len(tiler.orders())
+
+    def sample(self) -> list[Choice]:
+        """The shapes with the best estimates."""
+        tiler, buffers, shapes = self._tiler, self._buffers, self._shapes
+        fits = cache(lambda tile: tiler.fits(tile, buffers))
+        estimate = shapes.estimate(buffers)
+        shortlist: dict[Shape, Choice] = {}
+        for _, choice in ranked_choices(shapes.grid, tiler, buffers, estimate, self._may_fit, fits):
+            shortlist.setdefault(choice.tile, choice)
+            if len(shortlist) == _SHORTLIST:
+                break
+        return list(shortlist.values())
+
+    def around(self, choice: Choice) -> list[Choice]:
+        """Nothing: the shortlist is drawn from the whole space."""
+        return []
+
+
+class _Shapes:
+    """The shapes, and all of their estimate that the count of buffers leaves alone."""
+
+    def __init__(self, tiler: ContractionTiler) -> None:
         matrix = tiler.hardware.matrix
         extents = [
             sorted(
@@ -48,85 +75,56 @@ class ShapeSpace:
         depths = {min(depth, 2**power) for power in range(13)} | {
             -(-depth // count) for count in (1, 2, 3)
         }
-        self._tiler, self._buffers = tiler, buffers
-        self._grid = Grid.crossed(tiler, extents, chunks_of(tiler, depths))
-        self._may_fit = self._grid.may_fit(tiler, buffers)
-        self.points = int(self._may_fit.sum()) * len(tiler.orders())
-
-    def sample(self) -> list[Choice]:
-        """The shapes with the best estimates."""
-        tiler, buffers = self._tiler, self._buffers
-        ranked = ranked_choices(
-            self._grid,
-            tiler,
-            buffers,
-            self._estimate(),
-            self._may_fit,
-            lambda tile: tiler.fits(tile, buffers),
-        )
-        shortlist: dict[Shape, Choice] = {}
-        for _, choice in ranked:
-            shortlist.setdefault(choice.tile, choice)
-            if len(shortlist) == _SHORTLIST:
-                break
-        return list(shortlist.values())
-
-    def around(self, choice: Choice) -> list[Choice]:
-        """Nothing: the shortlist is drawn from the whole space."""
-        return []
-
-    def _estimate(self) -> Callable[[Shape], Any]:
-        """Rough cycles by loop order. It only ranks; bounds and simulation decide."""
-        tiler, grid, buffers = self._tiler, self._grid, self._buffers
-        hardware = tiler.hardware
-        dma, host, memory = hardware.dma, hardware.host, hardware.memory
+        self._tiler, hardware = tiler, tiler.hardware
+        self.grid = grid = Grid.crossed(tiler, extents, chunks_of(tiler, depths))
         jobs = grid.product(grid.counts, tiler.parallel)
         steps = jobs * grid.product(grid.counts, tiler.reduced)
-        share = np.ceil(jobs / hardware.cores) / jobs  # of the busiest core
-        product = steps * matrix_cycles(
-            hardware.matrix, tiler.matrix_loops, grid.extents, tiler.dtype
-        )
+        self._share = np.ceil(jobs / hardware.cores) / jobs  # of the busiest core
+        each = matrix_cycles(matrix, tiler.matrix_loops, grid.extents, tiler.dtype)
+        self._own_steps, self._product_cycles = steps * self._share, steps * each * self._share
+
+        self._staging: Any = 0
+        self._once = []  # for each operand, with every tile moved once
+        for operand in tiler.streamed:
+            size_bytes, host = operand.distinct_bytes(tiler.loops, grid.extents), hardware.host
+            runs = size_bytes / operand.element_bytes / operand.runs(grid.extents)[0]
+            if operand.packed and not operand.access.tensor.constant:
+                copying = size_bytes * host.copy_cycles_per_byte + runs * host.copy_cycles_per_run
+                self._staging = self._staging + np.maximum(
+                    copying / host.threads, 2 * size_bytes / hardware.dram_bytes_per_cycle
+                )
+            self._once.append((operand, size_bytes, grid.product(grid.counts, operand.loops), runs))
+
+    def estimate(self, buffers: int) -> Callable[[Shape], Any]:
+        """Rough cycles by loop order. It only ranks; bounds and simulation decide."""
+        tiler, hardware = self._tiler, self._tiler.hardware
+        dma, memory = hardware.dma, hardware.memory
         in_flight_bytes = dma.outstanding_bursts * dma.burst_beats * dma.bus_bytes
         per_byte = max(
             1 / dma.bus_bytes,
             memory.latency_cycles / in_flight_bytes,
             dma.flush_cycles_per_line / memory.line_bytes,
         )
-
-        staging: Any = 0
+        per_run = max(dma.flush_cycles_per_line, memory.latency_cycles / dma.read_descriptors)
         once = []
-        for operand in tiler.streamed:
-            size_bytes, tiles = (
-                operand.distinct_bytes(tiler.loops, grid.extents),
-                grid.product(grid.counts, operand.loops),
-            )
-            runs = size_bytes / operand.element_bytes / operand.runs(grid.extents)[0]
-            if operand.packed and not operand.access.tensor.constant:
-                copying = (
-                    size_bytes * host.copy_cycles_per_byte + runs * host.copy_cycles_per_run
-                ) / host.threads
-                staging = staging + np.maximum(
-                    copying, 2 * size_bytes / hardware.dram_bytes_per_cycle
-                )
+        for operand, size_bytes, tiles, runs in self._once:
             waits = tiles * (dma.setup_cycles + memory.latency_cycles / buffers)
             if not operand.packed:
-                waits = waits + runs * max(
-                    dma.flush_cycles_per_line, memory.latency_cycles / dma.read_descriptors
-                )
+                waits = waits + runs * per_run
             once.append((operand, size_bytes, size_bytes * per_byte + waits))
 
         def estimate(order: Shape) -> Any:
-            moves = [
-                operand.loads_per_tile(grid.counts, order + tiler.reduced, buffers)
-                for operand, _, _ in once
-            ]
-            moving = sum(times * cycles for times, (_, _, cycles) in zip(moves, once, strict=True))
-            dram = sum(times * size for times, (_, size, _) in zip(moves, once, strict=True))
-            moving = np.maximum(moving * share, dram / hardware.dram_bytes_per_cycle)
+            nest, counts = order + tiler.reduced, self.grid.counts
+            moves = [(o.loads_per_tile(counts, nest, buffers), *costs) for o, *costs in once]
+            moving = total(times * cycles for times, _, cycles in moves)
+            dram = total(times * size_bytes for times, size_bytes, _ in moves)
+            moving = np.maximum(moving * self._share, dram / hardware.dram_bytes_per_cycle)
             longer, shorter = (
-                np.maximum(moving, product * share),
-                np.minimum(moving, product * share),
+                pick(moving, self._product_cycles) for pick in (np.maximum, np.minimum)
             )
-            return staging + longer + (shorter if buffers == 1 else shorter / (steps * share))
+            return self._staging + longer + (shorter if buffers == 1 else shorter / self._own_steps)
 
         return estimate
+
+
+_shapes_of = lru_cache(maxsize=1)(_Shapes)  # a tiler's spaces are made one after the other

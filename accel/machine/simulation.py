@@ -27,6 +27,7 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.values.tape import Tape
 
 _TURNS_BETWEEN_REPORTS = 32
+_LEAST_STEPS_TO_SKIP = 48  # on each core; with fewer, looking for a period costs more than it saves
 
 
 def simulate(
@@ -83,13 +84,16 @@ class _Machine:
         values = (dram, self._ledger.srams) if dram and self._ledger.srams else None
         self._chip = chip = Chip(run, host, arbiter, self._coherent, values, self._end_soon)
         self._episodes = None
-        self._forward = chip.watcher = FastForward(run, chip, host) if fast_forward else None
+        on_cores = [stage for stage in stages if isinstance(stage, CoreStage)]
+        self._forward = None
+        if fast_forward and any(s.steps >= _LEAST_STEPS_TO_SKIP * len(s.cores) for s in on_cores):
+            self._forward = chip.watcher = FastForward(run, chip, host)
         if fast_forward and segment.ops > 1:
             self._episodes = Episodes(run, stages, self._order, chip, host, self._end_soon)
         self._fetched: defaultdict[int, Tally] = defaultdict(Tally)
         self._stages_left = Counter(stage.op for stage in stages)
         self._progress = progress
-        self._steps = sum(stage.steps for stage in stages if isinstance(stage, CoreStage))
+        self._steps = sum(stage.steps for stage in on_cores)
         self._ended_steps = self._turns = 0
         if progress:
             chip.watcher = self

@@ -1,6 +1,7 @@
 """One pattern's choice with the fewest cycles, found by bounding and simulating."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from heapq import nsmallest
@@ -28,7 +29,6 @@ _MOST_SIMULATED_SHARE = 0.05
 _ALWAYS_SIMULATED = 4
 _MOST_SIMULATED_STEPS = 100_000
 _MOST_CANDIDATE_STEPS = 2**26  # unless "fit" has more
-_LEAST_STEPS_TO_SKIP = 48  # on each core; with fewer, looking for a period costs more than it saves
 _REFINED = 4  # how many of the fastest choices have their neighbours looked at
 
 # The candidates and cycles of each search that has run to its end, for those that are like it.
@@ -43,12 +43,11 @@ def launch_cycles(
 ) -> int:
     """What an op takes that consists of these plans."""
     stages = stages_of(plans, schedule, [range(hardware.cores)] * len(plans))
-    is_long = max(plan.steps for plan in plans) >= _LEAST_STEPS_TO_SKIP * hardware.cores
     segment = Segment(stages, l2_hit_shares=l2_hit_shares)
     steps = sum(plan.steps for plan in plans)
     patience = Patience(_ALWAYS_SIMULATED * steps) if steps > _MOST_SIMULATED_STEPS else None
     progress = (lambda share: patience.report(share * steps)) if patience else None
-    return simulate(hardware, segment, fast_forward=is_long, progress=progress).total_cycles
+    return simulate(hardware, segment, progress=progress).total_cycles
 
 
 class Search:
@@ -60,7 +59,7 @@ class Search:
         self._bounds: dict[Choice, int] = {}
         self._places: dict[Choice, tuple[Batch, int]] = {}
         self._stopwatches: dict[Body, Stopwatch] = {}
-        self._steps = 0
+        self._steps, self._least_cycles = 0, math.inf
         self.cycles: dict[Choice, int] = {}  # of those simulated so far
         self.fit = self._fit()
         self._fit_plan = checked_plan(tiler, self.fit)
@@ -122,7 +121,7 @@ class Search:
         return fitted(tiler, tiler.schedule.given_buffers or most)
 
     def _cutoff(self) -> float:
-        return min(self.cycles.values()) * (1 - _TOLERANCE)
+        return self._least_cycles * (1 - _TOLERANCE)
 
     def _bound(self, choices: Sequence[Choice]) -> None:
         """The bounds keep the order of the choices, which settles ties."""
@@ -148,6 +147,7 @@ class Search:
         else:
             plans = [tiler.plan(choice)]
             self.cycles[choice] = launch_cycles(plans, tiler.hardware, tiler.schedule, self._shares)
+        self._least_cycles = min(self._least_cycles, self.cycles[choice])
         self._steps += batch.steps[column]
         return choice
 
@@ -156,9 +156,7 @@ class Search:
         cutoff = self._cutoff()
         bounds = {c: n for c, n in self._bounds.items() if n < cutoff or c in self.cycles}
         places = map(self._places.__getitem__, bounds)
-        promise = Promise(bounds, [batch.elements[column] for batch, column in places])
-        for choice, cycles in self.cycles.items():
-            promise.learn(choice, cycles)
+        promise = Promise(bounds, [batch.elements[column] for batch, column in places], self.cycles)
         while len(self.cycles) < most_simulated and (
             self._steps < most_steps or len(self.cycles) < _ALWAYS_SIMULATED
         ):

@@ -139,16 +139,20 @@ class Channel {
     auto descriptor = [&](Int flushed, Int start, Int size_bytes) {
       if (!writing) flushed = std::max(flushed, descriptors[free.descriptor]);
       free.address = std::max(free.address, flushed + rules.pipeline);
-      Int all_beats = 0, at = start, end = start + size_bytes;
-      do {
-        Int until =
-            std::min(end, (index_of<by_shift>(rules.boundary, at) + 1) * rules.boundary.bytes);
-        Int beats = touched<by_shift>(rules.bus, at, until - at);
-        all_beats += beats;
-        do burst(std::min(beats, rules.burst_beats));
-        while ((beats -= rules.burst_beats) > 0);
-        at = until;
-      } while (at < end);
+      Int all_beats = touched<by_shift>(rules.bus, start, size_bytes);
+      if (all_beats <= rules.burst_beats &&
+          touched<by_shift>(rules.boundary, start, size_bytes) == 1) {
+        burst(all_beats);
+      } else {
+        all_beats = 0;
+        for (Int at = start, end = start + size_bytes, until; at < end; at = until) {
+          until =
+              std::min(end, (index_of<by_shift>(rules.boundary, at) + 1) * rules.boundary.bytes);
+          Int beats = touched<by_shift>(rules.bus, at, until - at);
+          for (all_beats += beats; beats > 0; beats -= rules.burst_beats)
+            burst(std::min(beats, rules.burst_beats));
+        }
+      }
       if (writing) {
         done = free.data + rules.latency + rules.pipeline - 1;
         free.intake += rules.gap;
@@ -163,18 +167,22 @@ class Channel {
     };
 
     // Where lines are flushed, a run is cut into pieces, and each waits only for its own.
-    const Int run_bytes = transfer.run_bytes,
-              piece_bytes = rules.per_line ? rules.piece_bytes : run_bytes;
+    const Int run_bytes = transfer.run_bytes;
     offered -= lag_cycles_;
-    transfer.each_run([&](Int start) {
-      Int sent = 0, lines_before = lines;
-      do {
-        Int own = std::min(piece_bytes, run_bytes - sent);
-        lines = lines_before + touched<by_shift>(rules.line, start, sent + own);
-        descriptor(offered + lines * rules.per_line, start + sent, own);
-        sent += own;
-      } while (sent < run_bytes);
-    });
+    if (!rules.per_line) {
+      transfer.each_run([&](Int start) {
+        lines += touched<by_shift>(rules.line, start, run_bytes);
+        descriptor(offered, start, run_bytes);
+      });
+    } else {
+      transfer.each_run([&](Int start) {
+        for (Int sent = 0, lines_before = lines; sent < run_bytes; sent += rules.piece_bytes) {
+          Int own = std::min(rules.piece_bytes, run_bytes - sent);
+          lines = lines_before + touched<by_shift>(rules.line, start, sent + own);
+          descriptor(offered + lines * rules.per_line, start + sent, own);
+        }
+      });
+    }
     free_ = free;
     return {first_beat + lag_cycles_, data_end + lag_cycles_, done + lag_cycles_,
             lines * rules.line.bytes, bursts};
