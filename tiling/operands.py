@@ -71,6 +71,13 @@ class Operand:
         """What it has without any axes: one element, or a whole table."""
         return self.access.tensor.size if is_table(self.access) else 1
 
+    @cached_property
+    def cut_like(self) -> tuple[object, ...]:
+        """Equal for operands whose tiles have the same shapes, runs and bytes."""
+        tensor, axes, _, _, gather = self.access
+        layout = axes, gather, self.least_elements, self.row_multiple, self.packed
+        return type(self), tensor.dtype, *layout
+
     @property
     def has_open_buffers(self) -> bool:
         """Whether a mapping says how many it has."""

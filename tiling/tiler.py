@@ -24,6 +24,7 @@ from tilespad.tiling.operands import Derived, Operand
 from tilespad.tiling.plan import Body, Choice, Plan, Step, steps_in, tile_counts
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.shuffles import best_lane_loop, with_transpositions
+from tilespad.tiling.sizes import TilesBySize
 from tilespad.tiling.space import SizeSpace, Space
 
 Layout = tuple[tuple[Operand, ...], Body]
@@ -49,8 +50,7 @@ class Tiler:
         self.parallel = tuple(n for n in range(len(self.loops)) if n not in self.reduced)
         self.alignment = hardware.scratchpad.alignment_elements
         self.default_buffers = schedule.given_buffers or hardware.scratchpad.buffers
-        self._tiles_by_size: dict[int, Shape | None] = {}
-        self._elements_by_tile: dict[Shape, int] = {}
+        self._tiles_by_size = TilesBySize()
         self.padded_rows: dict[str, tuple[int, int]] = {}
         self.rooms: Sequence[Room] = whole_rooms(hardware)
         self.in_place: frozenset[int] = frozenset()  # operands that need no buffers
@@ -256,9 +256,7 @@ class Tiler:
     @cached_property
     def _unlike(self) -> list[Operand]:
         """One walked operand for each shape of tile."""
-        return list(
-            {(o.row_multiple, *(a[::2] for a in o.access.axes)): o for o in self.walked}.values()
-        )
+        return list({operand.cut_like: operand for operand in self.walked}.values())
 
     def smallest(self) -> list[int]:
         """One aligned piece of the lane loop."""
@@ -318,15 +316,7 @@ class Tiler:
 
     def tile_of_size(self, elements: int) -> Shape | None:
         """The fullest tile in which no operand has more elements."""
-        if elements not in self._tiles_by_size:
-            known = self._elements_by_tile  # the searches for all sizes probe the same few tiles
-
-            def is_allowed(tile: Sequence[int]) -> bool:
-                key = tuple(tile)
-                return (known.get(key) or known.setdefault(key, self.elements(key))) <= elements
-
-            self._tiles_by_size[elements] = self.largest(is_allowed)
-        return self._tiles_by_size[elements]
+        return self._tiles_by_size.get(elements, self.largest, self.elements)
 
     def shape_axes(self, rank: int) -> tuple[Shape, ...]:
         """The loops that each entry of a user's tile shape stands for."""

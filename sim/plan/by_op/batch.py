@@ -5,7 +5,7 @@ combination is a *kind* of tile: bit n of its number is set at the last tile of 
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -55,7 +55,7 @@ class Batch:
             self._extents[loop] = np.where(is_last, rest[loop], self.tile[loop])
             self._alike[loop] = np.where(is_last, 1, self._full[loop])
         self.jobs, self.chunks = map(self.tiles_along, (tiler.parallel, tiler.reduced))
-        self._tiles: dict[Operand, Tiles] = {}
+        self._tiles: dict[Hashable, Tiles] = {}
 
     def tiles_along(self, loops: Iterable[int]) -> Any:
         """How many these loops span."""
@@ -139,16 +139,18 @@ class Batch:
 
     def tiles(self, operand: Operand) -> Tiles:
         """Without windows, its rows are the kinds of tile."""
-        if operand not in self._tiles:
+        if (key := operand.cut_like) not in self._tiles:
             shape, number = (self._clipped_shapes if operand.windows else self._shapes)(operand)
             dtype, rows, row = operand.access.tensor.dtype, product(shape[:-1]), shape[-1]
-            size_bytes = bytes_for(
-                rows * (padded(row, operand.row_multiple) if operand.packed else row), dtype
-            )
+            pitch = padded(row, operand.row_multiple) if operand.packed else row
             length, _ = operand.runs_of(shape)
-            runs = rows * row / length
-            self._tiles[operand] = Tiles(number, size_bytes, runs, bytes_for(length, dtype))
-        return self._tiles[operand]
+            self._tiles[key] = Tiles(
+                number,
+                bytes_for(rows * pitch, dtype),
+                rows * row / length,
+                bytes_for(length, dtype),
+            )
+        return self._tiles[key]
 
     def _along(self, loops: Iterable[int]) -> tuple[Any, Any]:
         """How many tiles along these loops have each kind's extents, and the bits that they set."""
