@@ -78,10 +78,13 @@ def test_an_install_without_it_finds_the_same(seed, monkeypatch):
 
 
 def test_a_candidate_with_too_many_bursts_goes_to_the_machine(monkeypatch):
-    workload = scenario("relu", (40, 300))
-    quick = timing(workload, BEST, "ascend-mini")
-    monkeypatch.setattr(stopwatch, "_MOST_BURSTS", 60)
-    assert timing(workload, BEST, "ascend-mini") == quick
+    workload, answers, timed = scenario("transpose", (60, 300)), [], stopwatch._compiled.cycles
+    settings = BEST | {"hardware.scratchpad.bytes": 8192}
+    quick = timing(workload, settings, "ascend-mini")
+    monkeypatch.setattr(stopwatch, "_MOST_BURSTS", 10_000)
+    monkeypatch.setattr(stopwatch._compiled, "cycles", lambda *given: answers.append(timed(*given)))
+    assert timing(workload, settings, "ascend-mini") == quick
+    assert set(answers) == {None}
 
 
 def test_an_answer_that_the_machine_times_otherwise_stops_the_run(monkeypatch):

@@ -59,7 +59,8 @@ class Stopwatch:
 
     def cycles(self, batch: Batch, column: int) -> int | None:
         """Of one choice of a batch."""
-        if self._prepared is None or batch.steps[column] > _MOST_STEPS:
+        is_long = batch.steps[column] > _MOST_STEPS or batch.elements[column] > _MOST_BURSTS
+        if self._prepared is None or is_long:
             return None
         tile, buffers, order, *_ = batch.choices[column]
         if buffers not in self._copies:

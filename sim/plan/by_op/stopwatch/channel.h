@@ -7,16 +7,7 @@
 
 constexpr Int LONG_AGO = -(Int(1) << 61);
 
-// A divisor. Most are powers of two, and a shift takes a tenth of a division's time.
-struct Size {
-  explicit Size(Int bytes) : bytes(bytes) {
-    for (int bits = 0; bits < 62; ++bits)
-      if (bytes == Int(1) << bits) shift = bits;
-  }
-
-  Int bytes;
-  int shift = -1;
-};
+inline Int pieces(Int size, Int piece) { return (size + piece - 1) / piece; }
 
 // Contiguous runs in memory. The counts and strides start with the innermost.
 struct Transfer {
@@ -36,16 +27,30 @@ struct Transfer {
   }
 };
 
-// Of one direction.
-struct Rules {
-  Rules(const Object& hardware, Int latency_cycles, bool writing)
-      : Rules(hardware["dma"], hardware["memory"], latency_cycles, writing) {}
+// How many words or lines some bytes touch. A mask is far quicker than a division.
+template <bool is_power_of_two>
+struct Span {
+  Span(Int size_bytes, Int unit_bytes)
+      : unit_bytes(unit_bytes),
+        least(pieces(size_bytes, unit_bytes)),
+        spare_bytes(least * unit_bytes - size_bytes) {}
 
-  Rules(const Object& dma, const Object& memory, Int latency_cycles, bool writing)
+  Int head_bytes(Int start) const {
+    return is_power_of_two ? start & (unit_bytes - 1) : start % unit_bytes;
+  }
+  Int touched(Int start) const { return least + (head_bytes(start) > spare_bytes); }
+
+  Int unit_bytes, least, spare_bytes;
+};
+
+// Of one direction.
+struct ChannelRules {
+  ChannelRules(const Object& dma, const Object& memory, Int latency_cycles, bool writing)
       : writing(writing),
-        bus(dma["bus_bytes"].integer()),
-        line(memory["line_bytes"].integer()),
-        boundary(dma["boundary_bytes"].is_true() ? dma["boundary_bytes"].integer() : -LONG_AGO),
+        bus_bytes(dma["bus_bytes"].integer()),
+        line_bytes(memory["line_bytes"].integer()),
+        boundary_bytes(dma["boundary_bytes"].is_true() ? dma["boundary_bytes"].integer()
+                                                       : -LONG_AGO),
         piece_bytes(dma["piece_bytes"].integer()),
         burst_beats(dma["burst_beats"].integer()),
         buffer_beats(dma["write_buffer_beats"].integer()),
@@ -59,9 +64,14 @@ struct Rules {
         burst_gap(dma["write_burst_gap_cycles"].integer()),
         realign(dma["realign_cycles"].integer()) {}
 
+  bool has_odd_sizes() const {
+    auto is_odd = [](Int bytes) { return (bytes & (bytes - 1)) != 0; };
+    return is_odd(bus_bytes) || is_odd(line_bytes) || is_odd(boundary_bytes);
+  }
+
   bool writing;
-  Size bus, line, boundary;
-  Int piece_bytes, burst_beats, buffer_beats, outstanding_bursts, read_descriptors;
+  Int bus_bytes, line_bytes, boundary_bytes, piece_bytes;
+  Int burst_beats, buffer_beats, outstanding_bursts, read_descriptors;
   Int latency, per_line, pipeline, interval, gap, burst_gap, realign;  // in cycles
 };
 
@@ -71,23 +81,22 @@ struct Timing {
 
 class Channel {
  public:
-  explicit Channel(const Rules& rules)
+  explicit Channel(const ChannelRules& rules)
       : rules_(rules),
         slots_(rules.outstanding_bursts, LONG_AGO),
         descriptors_(rules.read_descriptors, LONG_AGO) {}
 
   Int flush_cycles(const Transfer& transfer) const {
+    if (!rules_.per_line) return 0;
     Int lines = 0;
-    auto count = [&](Int start) {
-      lines += touched<false>(rules_.line, start, transfer.run_bytes);
-    };
-    if (rules_.per_line) transfer.each_run(count);
+    Span<false> span(transfer.run_bytes, rules_.line_bytes);
+    transfer.each_run([&](Int start) { lines += span.touched(start); });
     return lines * rules_.per_line;
   }
 
   // As if nothing competed. Its first flush starts at `offered`.
   Timing time(const Transfer& transfer, Int offered) {
-    if (std::min({rules_.bus.shift, rules_.line.shift, rules_.boundary.shift}) < 0)
+    if (rules_.per_line || rules_.has_odd_sizes())
       return rules_.writing ? time<true, false>(transfer, offered)
                             : time<false, false>(transfer, offered);
     return rules_.writing ? time<true, true>(transfer, offered)
@@ -98,28 +107,20 @@ class Channel {
   void postpone(Int cycles) { lag_cycles_ += cycles; }
 
  private:
-  // When each part is free, and which slot and descriptor are so the soonest.
+  // When each part is free, and which slot and which descriptor are so the soonest.
   struct State {
     Int address = LONG_AGO, data = LONG_AGO, intake = LONG_AGO, slot = 0, descriptor = 0;
   };
 
-  template <bool by_shift>
-  static Int index_of(const Size& size, Int address) {
-    return by_shift ? address >> size.shift : address / size.bytes;
-  }
-
-  template <bool by_shift>
-  static Int touched(const Size& size, Int start, Int size_bytes) {
-    return index_of<by_shift>(size, start + size_bytes - 1) - index_of<by_shift>(size, start) + 1;
-  }
-
-  // Most of a search is spent here, so it works on copies that can stay in registers.
-  template <bool writing, bool by_shift>
+  // Half of a search is spent here, so it works on copies that can stay in registers. A plain
+  // channel flushes nothing, and its sizes are powers of two.
+  template <bool writing, bool is_plain>
   [[gnu::flatten]] Timing time(const Transfer& transfer, Int offered) {
-    const Rules rules = rules_;
+    using Bytes = Span<is_plain>;
+    const ChannelRules rules = rules_;
     State free = free_;
     Int *slots = slots_.data(), *descriptors = descriptors_.data();
-    Int first_beat = 0, data_end = 0, bursts = 0, lines = 0, done = 0;
+    Int first_beat = 0, bursts = 0, lines = 0, data_end = 0;
 
     auto burst = [&](Int beats) {
       Int wanted = writing ? std::max(free.address, free.intake) : free.address;
@@ -131,64 +132,63 @@ class Channel {
       if (!bursts++) first_beat = data_end - beats;
       slots[free.slot] = writing ? data_end + rules.latency : data_end;
       if (++free.slot == rules.outstanding_bursts) free.slot = 0;
-      if (writing)
-        free.intake = std::max(wanted + beats, data_end - rules.pipeline - rules.buffer_beats) +
-                      rules.burst_gap;
+      Int taken = std::max(wanted + beats, data_end - rules.pipeline - rules.buffer_beats);
+      if (writing) free.intake = taken + rules.burst_gap;
     };
 
-    auto descriptor = [&](Int flushed, Int start, Int size_bytes) {
+    auto descriptor = [&](Int flushed, Int start, Int size_bytes, const Bytes& words) {
       if (!writing) flushed = std::max(flushed, descriptors[free.descriptor]);
       free.address = std::max(free.address, flushed + rules.pipeline);
-      Int all_beats = touched<by_shift>(rules.bus, start, size_bytes);
-      if (all_beats <= rules.burst_beats &&
-          touched<by_shift>(rules.boundary, start, size_bytes) == 1) {
+      Int all_beats = words.touched(start);
+      Int room_bytes = rules.boundary_bytes - (is_plain ? start & (rules.boundary_bytes - 1)
+                                                        : start % rules.boundary_bytes);
+      if (all_beats <= rules.burst_beats && size_bytes <= room_bytes) {
         burst(all_beats);
       } else {
         all_beats = 0;
-        for (Int at = start, end = start + size_bytes, until; at < end; at = until) {
-          until =
-              std::min(end, (index_of<by_shift>(rules.boundary, at) + 1) * rules.boundary.bytes);
-          Int beats = touched<by_shift>(rules.bus, at, until - at);
+        for (Int sent = 0; sent < size_bytes;
+             sent += room_bytes, room_bytes = rules.boundary_bytes) {
+          Int beats =
+              pieces(words.head_bytes(start + sent) + std::min(room_bytes, size_bytes - sent),
+                     rules.bus_bytes);
           for (all_beats += beats; beats > 0; beats -= rules.burst_beats)
             burst(std::min(beats, rules.burst_beats));
         }
       }
       if (writing) {
-        done = free.data + rules.latency + rules.pipeline - 1;
         free.intake += rules.gap;
         return;
       }
-      bool is_askew = index_of<by_shift>(rules.bus, start) * rules.bus.bytes != start;
-      free.data +=
-          rules.realign * (is_askew & (all_beats == touched<by_shift>(rules.bus, 0, size_bytes)));
-      descriptors[free.descriptor] = done = free.data + rules.pipeline;
+      free.data += (words.head_bytes(start) != 0) & (all_beats == words.least) ? rules.realign : 0;
+      descriptors[free.descriptor] = free.data + rules.pipeline;
       if (++free.descriptor == rules.read_descriptors) free.descriptor = 0;
       free.data += rules.gap;
     };
 
     // Where lines are flushed, a run is cut into pieces, and each waits only for its own.
-    const Int run_bytes = transfer.run_bytes;
+    const Int run_bytes = transfer.run_bytes, piece_bytes = rules.piece_bytes;
+    const Int last_bytes =
+        !is_plain && rules.per_line ? (run_bytes - 1) % piece_bytes + 1 : run_bytes;
+    const Bytes run_lines(run_bytes, rules.line_bytes), last_words(last_bytes, rules.bus_bytes);
     offered -= lag_cycles_;
-    if (!rules.per_line) {
-      transfer.each_run([&](Int start) {
-        lines += touched<by_shift>(rules.line, start, run_bytes);
-        descriptor(offered, start, run_bytes);
-      });
-    } else {
-      transfer.each_run([&](Int start) {
-        for (Int sent = 0, lines_before = lines; sent < run_bytes; sent += rules.piece_bytes) {
-          Int own = std::min(rules.piece_bytes, run_bytes - sent);
-          lines = lines_before + touched<by_shift>(rules.line, start, sent + own);
-          descriptor(offered + lines * rules.per_line, start + sent, own);
-        }
-      });
-    }
+    transfer.each_run([&](Int start) {
+      Int sent = 0;
+      for (; !is_plain && sent + last_bytes < run_bytes; sent += piece_bytes) {
+        Int flushed_lines = lines + Bytes(sent + piece_bytes, rules.line_bytes).touched(start);
+        descriptor(offered + flushed_lines * rules.per_line, start + sent, piece_bytes,
+                   Bytes(piece_bytes, rules.bus_bytes));
+      }
+      lines += run_lines.touched(start);
+      descriptor(is_plain ? offered : offered + lines * rules.per_line, start + sent, last_bytes,
+                 last_words);
+    });
     free_ = free;
+    Int done = free.data + rules.pipeline + (writing ? rules.latency - 1 : -rules.gap);
     return {first_beat + lag_cycles_, data_end + lag_cycles_, done + lag_cycles_,
-            lines * rules.line.bytes, bursts};
+            lines * rules.line_bytes, bursts};
   }
 
-  const Rules& rules_;
+  const ChannelRules& rules_;
   State free_;
   Shape slots_, descriptors_;  // when each is free
   Int lag_cycles_ = 0;         // its own times leave out those by which it was postponed

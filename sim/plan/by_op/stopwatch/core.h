@@ -7,7 +7,7 @@
 constexpr Int MOST_IN_FLIGHT = 1024;
 
 struct CoreRules {
-  Rules reading, writing;
+  ChannelRules reading, writing;
   Int setup_cycles;
   bool overlap, takes_turns;
 };

@@ -3,11 +3,18 @@
 
 namespace {
 
+constexpr Int EVENTS_BETWEEN_SIGNALS = 4096;
+
+ChannelRules channel_rules(const Object& setup, bool writing) {
+  Object hardware = setup["hardware"];
+  return {hardware["dma"], hardware["memory"], setup["latency_cycles"].shape().at(writing),
+          writing};
+}
+
 // As `Setup` in __init__.py.
 struct Setup {
   explicit Setup(const Object& setup)
-      : rules{Rules(setup["hardware"], setup["latency_cycles"].shape().at(0), false),
-              Rules(setup["hardware"], setup["latency_cycles"].shape().at(1), true),
+      : rules{channel_rules(setup, false), channel_rules(setup, true),
               setup["hardware"]["dma"]["setup_cycles"].integer(), setup["overlap"].is_true(),
               setup["takes_turns"].is_true()},
         layout{setup["loops"].shape(), setup["reduced"].shape(),
@@ -43,7 +50,8 @@ Int run(Setup& setup, const Choice& choice) {
     cores.emplace_back(n, setup.rules, std::move(stream), setup.tasks, agenda, dram);
     cores.back().dispatch();
   }
-  while (!agenda.is_empty()) {
+  for (Int events = 1; !agenda.is_empty(); ++events) {
+    if (events % EVENTS_BETWEEN_SIGNALS == 0 && PyErr_CheckSignals()) throw PythonError();
     Event event = agenda.take();
     if (event.ending) {
       end = agenda.now;

@@ -5,8 +5,6 @@
 
 #include "agenda.h"
 
-inline Int pieces(Int size, Int piece) { return (size + piece - 1) / piece; }
-
 struct Axis {
   explicit Axis(const Object& axis)
       : loop(axis["loop"].integer()), stride(axis["stride"].integer()) {
