@@ -1,6 +1,6 @@
 """The cost of `schedule.tile = "best"` on whole networks: python benchmarks/search.py [NETWORK ...]
 
-It needs the test extra. DenseNet in place takes minutes.
+It needs the test extra.
 """
 
 import itertools
