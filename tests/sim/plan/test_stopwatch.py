@@ -8,11 +8,13 @@ from helpers import scenario, slow, timing
 from random_searches import random_search
 
 from tilespad._support.errors import InvariantError
+from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.plan.by_op import planner, stopwatch
 from tilespad.sim.plan.by_op.batch import Batch
 from tilespad.sim.plan.by_op.bounds import least_cycles
 from tilespad.sim.plan.by_op.search import launch_cycles
 from tilespad.tiling.plan import Choice
+from tilespad.tiling.tilers import tiler_for
 
 BEST = {"schedule.tile": "best", "schedule.staging": "in-place"}
 pytestmark = pytest.mark.skipif(
@@ -44,6 +46,11 @@ def batches_of(seed, monkeypatch, *, plain):
         yield from (Batch(tiler, list(choices)[:4]) for choices in by_layout.values())
 
 
+def on_the_stopwatch(batch):
+    watch = stopwatch.Stopwatch(batch)
+    return list(batch.host_cycles + [watch.cycles(batch, column) for column in batch.columns])
+
+
 def on_the_machine(batch):
     tiler = batch.tiler
     plans = map(tiler.plan, batch.choices)
@@ -55,11 +62,17 @@ def test_the_stopwatch_agrees_with_the_machine(seeds, monkeypatch):
     compared = 0
     for seed in seeds:
         for batch in batches_of(seed, monkeypatch, plain=True):
-            watch = stopwatch.Stopwatch(batch)
-            on_cores = [watch.cycles(batch, column) for column in batch.columns]
-            assert list(batch.host_cycles + on_cores) == on_the_machine(batch), seed
-            compared += len(on_cores)
+            assert on_the_stopwatch(batch) == on_the_machine(batch), seed
+            compared += len(batch.choices)
     assert compared > 3 * len(seeds)
+
+
+def test_a_product_whose_factors_are_resident_still_waits_its_turn():
+    settings = {"hardware.matrix.overlaps_transfers": False}
+    opened = open_workload(Request(scenario("matmul", (32, 16), (16, 32)), "axi-dma", settings))
+    tiler = tiler_for(opened.graph.nodes[0].lowering.patterns[0], opened.hardware, opened.schedule)
+    batch = Batch(tiler, [Choice((16, 16, 16), 2, (0, 1))])
+    assert on_the_stopwatch(batch) == on_the_machine(batch)
 
 
 def test_a_bound_does_not_depend_on_the_rest_of_its_batch(monkeypatch):
