@@ -133,6 +133,8 @@ def _phases(runs: Sequence[Run]) -> Table:
 
 def _ops(runs: Sequence[Run]) -> Table:
     matches, caption = matched_ops(runs), ""
+    # A model may begin with hundreds of folded constants.
+    matches.sort(key=lambda match: not any(match.cycles(n)["total"] for n in range(len(runs))))
     if len(matches) > MOST_ROWS:
         caption = f"The {MOST_ROWS:,} costliest of {len(matches):,} rows."
         matches.sort(key=lambda match: -max(match.cycles(n)["total"] for n in range(len(runs))))

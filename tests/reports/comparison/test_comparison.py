@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from helpers import scenario, timing
 from pages import Page, chain, undrawn_page
 
 from tilespad._cli.report import _names
@@ -32,6 +33,14 @@ def test_speedups_by_op_and_phase_and_the_settings_that_differ(reports):
     assert "same work" not in page.text
     marks = speedups_figure(lettered([("a", a), ("b", b)])).axes[0].lines[0]
     assert list(marks.get_xdata()) == ratios
+
+
+def test_ops_without_cycles_are_listed_last():
+    workload = scenario("reshape", (8, 16), shape=[-1])
+    workload["ops"].append({"op": "relu", "inputs": ["y"], "output": "z"})
+    result = timing(workload)
+    rows = Page(undrawn_page(result, result)).tables["ops"]
+    assert [row["op"][0] for row in rows] == ["z", "y"]
 
 
 def test_a_speedup_is_a_ratio_of_times():
