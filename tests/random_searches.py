@@ -4,12 +4,14 @@ import random
 
 from helpers import scenario
 
+PRESETS = ["smv", "axi-dma", "ascend-mini", "ascend-cloud", "tpu-v4"]
+
 
 def random_search(seed, *, plain=True):
     """The arguments of `timing`. Unless it is `plain`, it may need what only the machine models."""
     pick = random.Random(seed).choice
     settings = _settings(pick) | ({} if plain else _extras(pick))
-    return _workload(pick, plain), settings, pick(["smv", "axi-dma", "ascend-mini", "ascend-cloud"])
+    return _workload(pick, plain), settings, pick(PRESETS)
 
 
 def _workload(pick, plain):
@@ -69,11 +71,16 @@ def _settings(pick):
     return {
         "hardware.cores": pick([1, 1, 2, 3, 8]),
         "hardware.dma": pick([{}, odd_dma]),
+        "hardware.host.threads": pick([1, 3, 8]),
+        "hardware.host.block": pick(["auto", "auto", 700]),
+        "hardware.host.pass_cycles": pick([0, 70]),
+        "hardware.memory.write_latency_cycles": pick([1, 60]),
         "hardware.memory.gigabytes_per_second": pick([1.5, 11.2, 45.56, 400]),
         "hardware.memory.latency_cycles": pick([2, 100]),
         "hardware.scratchpad.bytes": pick([3000, 8192, 40_000]),
         "hardware.matrix.overlaps_transfers": pick([True, True, False]),
         "hardware.matrix.reloads_factors": pick([False, False, True]),
+        "schedule.plan": "ops",
         "schedule.tile": "best",
         "schedule.fuse": True,
         "schedule.staging": pick(["copy", "in-place", "in-place"]),

@@ -31,15 +31,20 @@ def stages_of(
     read += [gather.indices for o in operands if (gather := o.access.gather)]
     gathered = tuple(o.name for o in operands if o.role == "output" and is_copied(o))
     prep, finalization = staging_work(plans)
-    further = max((plan.passes for plan in plans), default=1) - 1
+    launch = launch_work(max((plan.passes for plan in plans), default=1))
     return in_turn(
         [
             HostStage(kind="tensor_prep", work=prep, reads=tuple(read)),
-            HostStage(kind="launch", work=HostWork(launches=1, further_passes=further)),
+            HostStage(kind="launch", work=launch),
             *(_core_stage(*pair, schedule, homes or {}) for pair in zip(plans, cores, strict=True)),
             *[HostStage(kind="finalization", work=finalization, writes=gathered)] * bool(gathered),
         ]
     )
+
+
+def launch_work(passes: int) -> HostWork:
+    """For a kernel with so many passes over its rows."""
+    return HostWork(launches=1, further_passes=max(1, passes) - 1)
 
 
 def is_copied(operand: Operand) -> bool:

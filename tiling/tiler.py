@@ -251,10 +251,10 @@ class Tiler:
 
     def elements(self, tile: Sequence[int]) -> int:
         """The size of a tile, as `schedule.tile` counts it: that of its largest operand."""
-        return int(max([operand.most_elements(tile) for operand in self._unlike]))
+        return int(max([operand.most_elements(tile) for operand in self._walked_unalike]))
 
     @cached_property
-    def _unlike(self) -> list[Operand]:
+    def _walked_unalike(self) -> list[Operand]:
         """One walked operand for each shape of tile."""
         return list({operand.cut_like: operand for operand in self.walked}.values())
 
@@ -302,16 +302,16 @@ class Tiler:
 
     def fit(self, buffers: int) -> Choice | None:
         """What "fit" stands for; None if nothing fits."""
-        tile = self.fullest(buffers)
+        tile = self.largest_fitting(buffers)
         return None if tile is None else self.ordered(tile, buffers)
 
-    def fullest(self, buffers: int) -> Shape | None:
+    def largest_fitting(self, buffers: int) -> Shape | None:
         """The largest tile that fits."""
         return self.largest(lambda tile: self.fits(tile, buffers))
 
     def search_space(self, buffers: int) -> Space | None:
         """What "best" may choose with this many buffers; None if nothing fits."""
-        largest = self.fullest(buffers)
+        largest = self.largest_fitting(buffers)
         return None if largest is None else SizeSpace(self, buffers, largest)
 
     def tile_of_size(self, elements: int) -> Shape | None:

@@ -12,6 +12,7 @@ from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.memories import with_lines_in_flight
 
+_EXACT_BYTES = 2**53  # in a float, and more than any tensor has
 _HALVINGS = 0.5 ** np.arange(16)
 _LINES_IN_FLIGHT = 4096  # what the host waits for is in its own costs
 
@@ -86,7 +87,7 @@ def _splits(work: HostWork, hardware: Hardware) -> tuple[Array, Array]:
     """A row for each size of block: the slowest thread's cycles, and the blocks for the pool."""
     host, size_bytes = hardware.host, np.asarray(work.size_bytes, float)
     if isinstance(host.block, int):
-        block_bytes = np.full((1, *size_bytes.shape), float(host.block))
+        block_bytes = np.minimum(size_bytes, min(host.block, _EXACT_BYTES))[None]
     else:
         block_bytes = np.ceil(
             np.multiply.outer(_HALVINGS[: 1 if host.threads == 1 else None], size_bytes)
@@ -103,7 +104,6 @@ def _splits(work: HostWork, hardware: Hardware) -> tuple[Array, Array]:
     # The first thread has the most; the short last block is its own only if it has one extra.
     short_bytes = (blocks * block_bytes - size_bytes) * (blocks - 1 == (rounds - 1) * host.threads)
     share = (rounds * block_bytes - short_bytes) / size_bytes
-    is_split = blocks > 1
-    return share * serial_cycles(
-        work, hardware
-    ) + is_split * rounds * host.block_cycles, is_split * blocks
+    handed_over = blocks * (blocks > 1)
+    slowest = share * serial_cycles(work, hardware) + (blocks > 1) * rounds * host.block_cycles
+    return slowest, handed_over

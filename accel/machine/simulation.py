@@ -27,7 +27,7 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.values.tape import Tape
 
 _TURNS_BETWEEN_REPORTS = 32
-_LEAST_STEPS_TO_SKIP = 48  # on each core; with fewer, looking for a period costs more than it saves
+_LEAST_STEPS_TO_SKIP = 64  # in a stage; with fewer, there is too little to gain from looking
 
 
 def simulate(
@@ -86,7 +86,7 @@ class _Machine:
         self._episodes = None
         on_cores = [stage for stage in stages if isinstance(stage, CoreStage)]
         self._forward = None
-        if fast_forward and any(s.steps >= _LEAST_STEPS_TO_SKIP * len(s.cores) for s in on_cores):
+        if fast_forward and any(stage.steps >= _LEAST_STEPS_TO_SKIP for stage in on_cores):
             self._forward = chip.watcher = FastForward(run, chip, host)
         if fast_forward and segment.ops > 1:
             self._episodes = Episodes(run, stages, self._order, chip, host, self._end_soon)

@@ -21,6 +21,8 @@ from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Choice, Loop, Step, first_step, steps_in
 from tilespad.tiling.tiler import Tiler
 
+EXACT_CYCLES = 2**52  # up to here, floats add whole cycles without error
+
 
 class Tiles(NamedTuple):
     """An operand's distinct tiles, with a row for each shape."""
@@ -98,13 +100,13 @@ class Batch:
     def kernel_table(self) -> Array:
         """Those cycles by choice, by step in the order of `turns`, and by kind."""
         by_step = [self.kernels[step][1] for node in self.turns for step, _ in node]
-        return np.array(by_step, np.int64).transpose(2, 0, 1)
+        return np.minimum(by_step, EXACT_CYCLES).astype(np.int64).transpose(2, 0, 1)
 
     @cached_property
-    def host_cycles(self) -> Any:
-        """Of the launch, and of the host's work before and after it."""
+    def staging_cycles(self) -> Any:
+        """Of the host's work before the launch and after the cores."""
         tiler, hardware = self.tiler, self.tiler.hardware
-        cycles = np.full(len(self.choices), float(hardware.host.launch_cycles))
+        cycles = np.zeros(len(self.choices))
         if hardware.memory.geometry:  # each copy's walk through the rows is priced alone
             each = (staging_work([tiler.plan(choice)]) for choice in self.choices)
             return cycles + [sum(host_time(work, hardware).cycles for work in own) for own in each]

@@ -26,7 +26,7 @@ from tilespad.tiling.plan import Loop, Plan, first_step
 
 
 def least_cycles(batch: Batch) -> list[int]:
-    """The host's phases exactly, and a bound on the cores' part."""
+    """The host's copies exactly, a launch of one pass, and a bound on the cores' part."""
     tiler, jobs = batch.tiler, batch.jobs
     cores = np.minimum(tiler.hardware.cores, jobs)
     in_order = (cores == 1) | (tiler.schedule.dealing == "blocks")
@@ -34,7 +34,8 @@ def least_cycles(batch: Batch) -> list[int]:
     own = np.where(in_order, np.ceil(jobs / cores), 1)
     some = np.array([jobs, own, np.maximum(1, own - 1)])
     on_cores = _FirstJobs(batch, some, np.where(some == jobs, cores, 1), in_order).least_cycles()
-    return list(map(int, (batch.host_cycles + np.floor(on_cores.max(0))).tolist()))
+    on_host = tiler.hardware.host.launch_cycles + batch.staging_cycles
+    return list(map(int, (on_host + np.floor(on_cores.max(0))).tolist()))
 
 
 def least_of_any_tile(plan: Plan, hardware: Hardware) -> int:

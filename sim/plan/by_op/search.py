@@ -142,11 +142,9 @@ class Search:
         tiler, (batch, column) = self._tiler, self._places[choice]
         if batch.body not in self._stopwatches:
             self._stopwatches[batch.body] = Stopwatch(batch)
-        if (on_cores := self._stopwatches[batch.body].cycles(batch, column)) is not None:
-            self.cycles[choice] = int(batch.host_cycles[column]) + on_cores
-        else:
-            plans = [tiler.plan(choice)]
-            self.cycles[choice] = launch_cycles(plans, tiler.hardware, tiler.schedule, self._shares)
+        self.cycles[choice] = self._stopwatches[batch.body].cycles(batch, column) or launch_cycles(
+            [tiler.plan(choice)], tiler.hardware, tiler.schedule, self._shares
+        )
         self._least_cycles = min(self._least_cycles, self.cycles[choice])
         self._steps += batch.steps[column]
         return choice

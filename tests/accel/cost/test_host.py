@@ -66,6 +66,15 @@ def test_auto_keeps_the_fastest_halving(threads):
     assert prep(pool | {"host.block": "auto"}) == min(by_hand) < max(by_hand)
 
 
+@pytest.mark.parametrize("block", [2**63 - 1, 10**400])
+def test_a_block_of_any_size_past_the_tensor_splits_nothing(block):
+    huge, whole = (
+        timing(scenario("relu", (100, 333)), {"hardware.host": {"block": size, "threads": 4}})
+        for size in (block, 2**20)
+    )
+    assert huge["cycles"] == whole["cycles"]
+
+
 def test_a_block_holds_at_least_one_descriptor():
     assert prep({"host.threads": 2, "host.block": 64}, staging="in-place") == 32 * (8 + 100)
 

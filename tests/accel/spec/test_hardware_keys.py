@@ -237,17 +237,39 @@ def unchanged(run):
     return timing(*RUNS[run])
 
 
-@pytest.mark.parametrize("key", sorted({*KEYS, *CASES}))
-def test_each_key_moves_a_result(key, own_operators):
+@pytest.fixture
+def changed_by(own_operators):
     tilespad.operator(lambda x: (x >> 6).lookup([3, 1, 4, 1]), name="by_top_bits")
+
+    def result(key, more=None):
+        run, value = CASES[key]
+        workload, settings = RUNS[run]
+        setting = f"hardware.{key}".replace("NAME", CHANGED_SRAM.get(run, ""))
+        return timing(workload, settings | {setting: value} | (more or {}))
+
+    return result
+
+
+@pytest.mark.parametrize("key", sorted({*KEYS, *CASES}))
+def test_each_key_moves_a_result(key, changed_by):
     assert key in CASES, f"add a case for {key}"
-    run, value = CASES[key]
-    workload, settings = RUNS[run]
-    setting = f"hardware.{key}".replace("NAME", CHANGED_SRAM.get(run, ""))
-    changed = timing(workload, settings | {setting: value})
+    changed = changed_by(key)
     # Sizes also feed leakage, which would hide a key that the timing ignores.
     watched = next((result for keys, result in WATCHED.items() if re.search(keys, key)), "cycles")
-    assert changed[watched] != unchanged(run)[watched]
+    assert changed[watched] != unchanged(CASES[key][0])[watched]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", [key for key in CASES if not re.search("|".join(WATCHED), key)])
+def test_the_search_for_the_best_tile_times_each_key_as_the_machine_does(key, changed_by):
+    best, fit = (
+        changed_by(key, {"schedule.plan": "ops", "schedule.tile": tile}) for tile in ("best", "fit")
+    )
+    found = [
+        op["search"]["fit_cycles"] if "search" in op else op["cycles"]["total"]
+        for op in best["ops"]
+    ]
+    assert sum(found) == fit["cycles"]["total"]
 
 
 def test_the_manual_has_every_key():

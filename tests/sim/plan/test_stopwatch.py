@@ -17,7 +17,7 @@ from tilespad.tiling.plan import Choice
 from tilespad.tiling.tilers import tiler_for
 
 BEST = {"schedule.tile": "best", "schedule.staging": "in-place"}
-pytestmark = pytest.mark.skipif(
+needs_it = pytest.mark.skipif(
     not (stopwatch.IS_BUILT or shutil.which("c++")), reason="the stopwatch needs a C++ compiler"
 )
 
@@ -48,7 +48,7 @@ def batches_of(seed, monkeypatch, *, plain):
 
 def on_the_stopwatch(batch):
     watch = stopwatch.Stopwatch(batch)
-    return list(batch.host_cycles + [watch.cycles(batch, column) for column in batch.columns])
+    return [watch.cycles(batch, column) for column in batch.columns]
 
 
 def on_the_machine(batch):
@@ -58,6 +58,7 @@ def on_the_machine(batch):
 
 
 @pytest.mark.parametrize("seeds", [range(40), *slow(range(40, 200))])
+@needs_it
 def test_the_stopwatch_agrees_with_the_machine(seeds, monkeypatch):
     compared = 0
     for seed in seeds:
@@ -67,6 +68,7 @@ def test_the_stopwatch_agrees_with_the_machine(seeds, monkeypatch):
     assert compared > 3 * len(seeds)
 
 
+@needs_it
 def test_a_product_whose_factors_are_resident_still_waits_its_turn():
     settings = {"hardware.matrix.overlaps_transfers": False}
     opened = open_workload(Request(scenario("matmul", (32, 16), (16, 32)), "axi-dma", settings))
@@ -90,6 +92,7 @@ def test_an_install_without_it_finds_the_same(seed, monkeypatch):
     assert timing(*random_search(seed, plain=seed % 2)) == quick
 
 
+@needs_it
 def test_a_candidate_with_too_many_bursts_goes_to_the_machine(monkeypatch):
     workload, answers, timed = scenario("transpose", (60, 300)), [], stopwatch._compiled.cycles
     settings = BEST | {"hardware.scratchpad.bytes": 8192}
@@ -100,6 +103,7 @@ def test_a_candidate_with_too_many_bursts_goes_to_the_machine(monkeypatch):
     assert set(answers) == {None}
 
 
+@needs_it
 def test_an_answer_that_the_machine_times_otherwise_stops_the_run(monkeypatch):
     right = stopwatch.Stopwatch.cycles
     monkeypatch.setattr(stopwatch.Stopwatch, "cycles", lambda *given: right(*given) - 1)
@@ -113,3 +117,16 @@ def test_the_start_of_the_program_is_no_part_of_an_answer():
         for cycles in (0, 500)
     )
     assert started["search"]["fit_cycles"] == plain["search"]["fit_cycles"] + 500
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"hardware.host.copy_cycles_per_byte": 1e12, "schedule.staging": "copy"},
+        {"hardware.memory.gigabytes_per_second": 1e-6, "hardware.clock_mhz": 1e9},
+        {"hardware.dma.flush_cycles_per_line": 2**32, "hardware.memory.line_bytes": 1},
+    ],
+)
+def test_cycles_past_the_precision_of_floats_go_to_the_machine(settings):
+    (op,) = timing(scenario("relu", (2**20 + 1,)), BEST | settings, "axi-dma")["ops"]
+    assert op["search"]["fit_cycles"] >= op["cycles"]["total"] > 2**52

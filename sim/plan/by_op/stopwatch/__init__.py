@@ -1,4 +1,4 @@
-"""A candidate's cycles on the cores, from compiled code that keeps time and counts nothing else.
+"""A candidate's cycles, from compiled code that keeps time and counts nothing else.
 
 It follows the machine's rules for the plain case, and gives None for any other. Only the search
 uses it: what a run reports comes from the machine.
@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from tilespad.accel.cost.host import host_time
 from tilespad.accel.cost.kernels import UNITS
 from tilespad.accel.isa.dtypes import NIBBLES, Shape
 from tilespad.accel.machine.arbiter import can_contend
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.sim.plan.by_op.batch import Batch
+from tilespad.sim.plan.by_op.batch import EXACT_CYCLES, Batch
+from tilespad.tiling.launch import launch_work
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Step
 
@@ -25,6 +27,7 @@ with suppress(ImportError):
 # Past these, the machine is likely to be quicker, as it skips what repeats.
 _MOST_STEPS = 100_000
 _MOST_BURSTS = 2**24
+_MOST_TILE_ELEMENTS = 2**24  # since bursts are counted only after each transfer
 
 
 class _Step(NamedTuple):
@@ -56,10 +59,13 @@ class Stopwatch:
     def __init__(self, batch: Batch) -> None:
         self._prepared = _compiled.prepare(_setup(batch)) if IS_BUILT and _is_plain(batch) else None
         self._copies: dict[int, list[int]] = {}
+        self._launch_cycles = host_time(
+            launch_work(batch.tiler.passes), batch.tiler.hardware
+        ).cycles
 
     def cycles(self, batch: Batch, column: int) -> int | None:
-        """Of one choice of a batch."""
-        is_long = batch.steps[column] > _MOST_STEPS or batch.elements[column] > _MOST_BURSTS
+        """As `search.launch_cycles`, for one choice of a batch."""
+        is_long = batch.steps[column] > _MOST_STEPS or batch.elements[column] > _MOST_TILE_ELEMENTS
         if self._prepared is None or is_long:
             return None
         tile, buffers, order, *_ = batch.choices[column]
@@ -67,7 +73,13 @@ class Stopwatch:
             operands = enumerate(batch.operands)
             self._copies[buffers] = [batch.tiler.copies(*one, tile, buffers) for one in operands]
         kernel_cycles = batch.kernel_table[column].tolist()
-        return _compiled.cycles(self._prepared, tile, order, self._copies[buffers], kernel_cycles)
+        on_cores = _compiled.cycles(
+            self._prepared, tile, order, self._copies[buffers], kernel_cycles
+        )
+        staging = int(batch.staging_cycles[column])
+        if on_cores is None or staging >= EXACT_CYCLES:
+            return None
+        return self._launch_cycles + staging + on_cores
 
 
 def _is_plain(batch: Batch) -> bool:

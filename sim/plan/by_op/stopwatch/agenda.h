@@ -6,6 +6,14 @@
 #include "channel.h"
 
 struct Flow;
+struct TooLong {};
+
+// As `EXACT_CYCLES` in batch.py. Below it, no sum of a transfer's times can overflow either.
+template <class Number>
+Number within_limit(Number cycle) {
+  if (cycle >= Number(Int(1) << 52)) throw TooLong();
+  return cycle;
+}
 
 // A command. Its place is used again once it has finished, so others name it with its serial.
 struct Task {
@@ -95,6 +103,7 @@ class Agenda {
 
  private:
   void add(const Event& event) {
+    within_limit(event.cycle);
     size_t place = events_.size();
     events_.push_back(event);
     for (; place; --place) {

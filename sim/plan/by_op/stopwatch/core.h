@@ -80,7 +80,7 @@ class Core {
       return agenda_.end_at(agenda_.now + task.kernel_cycles, task);
     Flow& flow = flows_[task.unit];
     task.offered = std::max(agenda_.now, queue_free_) + rules_.setup_cycles;
-    queue_free_ = task.offered + flow.channel.flush_cycles(task.transfer);
+    queue_free_ = within_limit(task.offered + flow.channel.flush_cycles(task.transfer));
     dram_.offer(flow, task);
   }
 

@@ -8,8 +8,6 @@
 
 constexpr double EPSILON_CYCLES = 1e-6, NEVER = std::numeric_limits<double>::infinity();
 
-struct TooLong {};
-
 // A channel's transfers, and the progress of the one at their head.
 struct Flow {
   Channel channel;
@@ -48,13 +46,15 @@ class Dram {
 
  private:
   static Int whole_cycles(double cycles) {
-    Int whole = Int(cycles -= EPSILON_CYCLES);  // std::ceil is a call, on the oldest processors
+    cycles = within_limit(cycles) - EPSILON_CYCLES;
+    Int whole = Int(cycles);  // std::ceil is a call, on the oldest processors
     return whole + (whole < cycles);
   }
 
   const Timing& time_alone(Flow& flow, const Task& task) {
     const Timing& timing = flow.timing = flow.channel.time(task.transfer, task.offered);
     if ((bursts_left_ -= timing.bursts) < 0) throw TooLong();
+    within_limit(timing.done);
     Int least_cycles = whole_cycles(timing.dram_bytes / bytes_per_cycle_);
     flow.postpone(std::max<Int>(0, least_cycles - (timing.data_end - timing.first_beat)));
     return timing;
