@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tilespad.accel.isa.commands import Buffer, Kernel, View, dense_strides
+from tilespad.accel.cost.arithmetic import padded
+from tilespad.accel.isa.commands import Buffer, Kernel, VectorKernel, View, dense_strides
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.accel.isa.program import Program
 from tilespad.accel.isa.stages import dealt_in_blocks
@@ -57,6 +58,14 @@ class Step:
             for positions in (self.reads, self.writes)
         )
         return self.kernel_with(extents, reads, writes)
+
+    def padded_sizes(self, kernel: Kernel, extents: Sequence[Any]) -> list[Any]:
+        """For other tiles. `kernel` is its own for the whole loops, with a 1 for one it leaves out."""
+        pairs = zip(extents[slice(*self.layer)], kernel.shape, strict=True)
+        sizes = [extent if size > 1 else 1 for extent, size in pairs]
+        if isinstance(kernel, VectorKernel):
+            sizes[kernel.lane_loop] = padded(sizes[kernel.lane_loop], self.row_multiple)
+        return sizes
 
     def on_turn(self, is_first: bool, is_last: bool) -> "Step":
         """The step that runs then."""

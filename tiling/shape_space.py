@@ -13,6 +13,7 @@ from tilespad.accel.cost.matrix import matrix_cycles
 from tilespad.accel.isa.commands import round_up
 from tilespad.accel.isa.dtypes import Shape
 from tilespad.tiling.grid import Grid
+from tilespad.tiling.launch import is_copied
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.shapes import chunks_of, output_extents, ranked_choices
 
@@ -88,7 +89,7 @@ class _Shapes:
         for operand in tiler.streamed:
             size_bytes, host = operand.distinct_bytes(tiler.loops, grid.extents), hardware.host
             runs = size_bytes / operand.element_bytes / operand.runs(grid.extents)[0]
-            if operand.packed and not operand.access.tensor.constant:
+            if is_copied(operand):
                 copying = size_bytes * host.copy_cycles_per_byte + runs * host.copy_cycles_per_run
                 self._staging = self._staging + np.maximum(
                     copying / host.threads, 2 * size_bytes / hardware.dram_bytes_per_cycle

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from tilespad._support import limits
-from tilespad.accel.cost.arithmetic import anywhere, padded
+from tilespad.accel.cost.arithmetic import anywhere
 from tilespad.accel.cost.host import least_host_cycles
 from tilespad.accel.cost.kernels import kernel_cost, kernel_cycles
 from tilespad.accel.cost.least import LeastCost, dma_cost
 from tilespad.accel.cost.vector import KernelCost
-from tilespad.accel.isa.commands import Kernel, VectorKernel
+from tilespad.accel.isa.commands import Kernel
 from tilespad.accel.isa.dtypes import Array, bytes_for
 from tilespad.accel.isa.stages import HostWork
 from tilespad.accel.spec.hardware import Hardware
@@ -136,7 +136,7 @@ class TileTable:
         tiler, kernel = self.tiler, self._kernel(step, operands)
 
         def cycles(extents: Sequence[Any]) -> Any:
-            return kernel_cycles(kernel, tiler.hardware, _sizes(step, kernel, extents))
+            return kernel_cycles(kernel, tiler.hardware, step.padded_sizes(kernel, extents))
 
         loops = range(len(tiler.loops))[slice(*step.layer)]
         full, shares = cycles(self.extents), list[Any]([1, 1])
@@ -151,7 +151,7 @@ class TileTable:
     def kernel_cost(self, step: Step, operands: tuple[Operand, ...]) -> KernelCost:
         """On a full tile. Unlike the others, its arrays are not yet flat."""
         kernel = self._kernel(step, operands)
-        return kernel_cost(kernel, self.tiler.hardware, _sizes(step, kernel, self.extents))
+        return kernel_cost(kernel, self.tiler.hardware, step.padded_sizes(kernel, self.extents))
 
     @_remembered
     def _ragged(self, loop: int) -> list[Any] | None:
@@ -196,7 +196,7 @@ def uncut_kernel_cycles(tiler: Tiler) -> float:
     for step, _ in steps_in((*body, *itertools.chain(*tiler.feeds.values())), tiler.loops):
         if kernel := step.kernel_on(operands, tiler.loops):
             units[kernel.unit] += kernel_cycles(
-                kernel, tiler.hardware, _sizes(step, kernel, extents)
+                kernel, tiler.hardware, step.padded_sizes(kernel, extents)
             )
     # A chain's layers wait for each other.
     cycles = units.total() if tiler.derived else max(units.values(), default=0)
@@ -206,12 +206,3 @@ def uncut_kernel_cycles(tiler: Tiler) -> float:
 def _plain_if_uniform(values: Array) -> Any:
     is_uniform = values.size == 1 or (values.size and (values == values.item(0)).all())
     return values.item(0) if is_uniform else values
-
-
-def _sizes(step: Step, kernel: Kernel, extents: Sequence[Any]) -> list[Any]:
-    """`kernel` is the step's for all of the loops. It has a 1 for a loop that it leaves out."""
-    pairs = zip(extents[slice(*step.layer)], kernel.shape, strict=True)
-    sizes = [extent if size > 1 else 1 for extent, size in pairs]
-    if isinstance(kernel, VectorKernel):
-        sizes[kernel.lane_loop] = padded(sizes[kernel.lane_loop], step.row_multiple)
-    return sizes

@@ -89,16 +89,13 @@ def _splits(work: HostWork, hardware: Hardware) -> tuple[Array, Array]:
     if isinstance(host.block, int):
         block_bytes = np.minimum(size_bytes, min(host.block, _EXACT_BYTES))[None]
     else:
-        block_bytes = np.ceil(
-            np.multiply.outer(_HALVINGS[: 1 if host.threads == 1 else None], size_bytes)
-        )
+        shares = _HALVINGS if host.threads > 1 else _HALVINGS[:1]
+        block_bytes = np.ceil(np.multiply.outer(shares, size_bytes))
     # Where there are only descriptors to build, a block holds at least one.
-    if anywhere(
-        only_descriptors := (work.descriptors > 0) & (work.copied_bytes + work.operations == 0)
-    ):
-        block_bytes = np.maximum(
-            block_bytes, only_descriptors * pieces(size_bytes, larger(work.descriptors, 1))
-        )
+    only_descriptors = (work.descriptors > 0) & (work.copied_bytes + work.operations == 0)
+    if anywhere(only_descriptors):
+        least_bytes = pieces(size_bytes, larger(work.descriptors, 1))
+        block_bytes = np.maximum(block_bytes, only_descriptors * least_bytes)
     blocks = np.ceil(size_bytes / block_bytes)
     rounds = np.ceil(blocks / host.threads)
     # The first thread has the most; the short last block is its own only if it has one extra.

@@ -14,7 +14,6 @@ import numpy as np
 from tilespad.accel.cost.arithmetic import larger, padded, product
 from tilespad.accel.cost.host import host_cycles, host_time
 from tilespad.accel.cost.kernels import kernel_cycles
-from tilespad.accel.isa.commands import VectorKernel
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
 from tilespad.tiling.launch import Copies, is_staged, staging_of, staging_work
 from tilespad.tiling.operands import Operand
@@ -178,9 +177,7 @@ class Batch:
         cycles = np.zeros((len(self._kinds), len(self.choices)))
         if not (kernel := step.kernel_on(self.operands, self.tiler.loops)):
             return "", cycles
-        sizes = [self._extents[n] if n in self._alike else x for n, x in enumerate(kernel.shape)]
-        if isinstance(kernel, VectorKernel):
-            sizes[kernel.lane_loop] = padded(sizes[kernel.lane_loop], step.row_multiple)
+        sizes = step.padded_sizes(kernel, self._extents)
         return kernel.unit, cycles + kernel_cycles(kernel, self.tiler.hardware, sizes)
 
     def _copies(self, operand: Operand) -> Copies:

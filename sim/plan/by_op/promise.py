@@ -20,9 +20,9 @@ class Promise:
         self._choices = list(bounds)
         self._indices = {choice: index for index, choice in enumerate(bounds)}
         self._bounds = np.array(list(bounds.values()), float)
-        # Those with another count of buffers are too far away to learn anything from.
         self._doublings = np.array(list(map(math.log2, elements)))
         buffers = np.array([choice.buffers for choice in bounds])
+        # Those with another count of buffers are too far away to learn anything from.
         self._sizes = np.where(
             buffers == np.arange(buffers.max() + 1)[:, None], self._doublings, np.inf
         )
