@@ -55,8 +55,9 @@ class Table {
   /** Keep the rows for which `passes(id, row)`. Gives how many they are. */
   filter(passes) {
     for (const row of this.rows) row.hidden = !passes(Number(row.dataset.id), row);
-    this.box.scrollTop = 0;
-    return this.layOut(this.step);
+    const shown = this.layOut(this.step);
+    this.box.scrollTop = 0; // last, since it makes the browser lay out every row that shows
+    return shown;
   }
 
   /** Mark a row, and scroll the table to it without moving the page. */
