@@ -1,10 +1,10 @@
 """Which candidate a search simulates next."""
 
 import math
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
-
-import numpy as np
+from heapq import heapify, heappop, heappush
 
 from tilespad.tiling.plan import Choice
 
@@ -19,38 +19,44 @@ class Promise:
     ) -> None:
         self._choices = list(bounds)
         self._indices = {choice: index for index, choice in enumerate(bounds)}
-        self._bounds = np.array(list(bounds.values()), float)
-        self._doublings = np.array(list(map(math.log2, elements)))
-        buffers = np.array([choice.buffers for choice in bounds])
-        # Those with another count of buffers are too far away to learn anything from.
-        self._sizes = np.where(
-            buffers == np.arange(buffers.max() + 1)[:, None], self._doublings, np.inf
-        )
-        self._left_out = np.zeros(len(bounds))  # infinite if it is
-        self._cutoff = math.inf
-        indices = np.array([[self._indices[choice]] for choice in known])
-        cycles = np.array([[cycles] for cycles in known.values()])
-        self._nearest = self._judged(indices, buffers[indices[:, 0]], cycles).min(0)
+        self._bounds = list(map(float, bounds.values()))
+        self._doublings = list(map(math.log2, elements))
+        # The distance to the nearest simulated size, and the cycles that it promises.
+        self._judged = [(_OPTIMISM_DOUBLINGS, bound) for bound in self._bounds]
+        untried = [index for index, choice in enumerate(bounds) if choice not in known]
+        self._queue = [(self._bounds[index], index) for index in untried]  # some are outdated
+        heapify(self._queue)
+        self._by_size = defaultdict[int, list[tuple[float, int]]](list)  # for each count of buffers
+        for place in sorted((self._doublings[index], index) for index in untried):
+            self._by_size[self._choices[place[1]].buffers].append(place)
+        for choice, cycles in known.items():
+            self.learn(choice, cycles)
 
     def learn(self, simulated: Choice, cycles: int) -> None:
         """It speaks for those with as many buffers, and less the further their sizes are."""
-        news = self._judged(self._indices[simulated], simulated.buffers, cycles)
-        np.minimum(self._nearest, news, out=self._nearest)
+        own, row = self._indices[simulated], self._by_size[simulated.buffers]
+        size, slack = self._doublings[own], cycles / max(1, self._bounds[own]) - 1
+        middle = bisect_left(row, (size, own))
+        for outward in (range(middle, len(row)), range(middle - 1, -1, -1)):
+            for place in outward:
+                doublings, index = row[place]
+                distance, before = abs(doublings - size), self._judged[index]
+                if distance > before[0]:  # and so are all beyond it
+                    break
+                promised = self._bounds[index] * (1 + slack * (1 - distance / _OPTIMISM_DOUBLINGS))
+                if (distance, promised) < before:
+                    self._judged[index] = distance, promised
+                    heappush(self._queue, (promised, index))
 
-    def _judged(self, index: Any, buffers: Any, cycles: Any) -> Any:
-        """Each choice's distance and its cycles, as one number that NumPy orders by both in turn."""
-        self._left_out[index] = np.inf
-        distances = abs(self._sizes[buffers] - self._doublings[index])
-        slack = cycles / self._bounds[index] - 1
-        weights = np.maximum(0.0, 1.0 - distances / _OPTIMISM_DOUBLINGS)
-        judged = distances.astype(complex)
-        judged.imag = self._bounds * (1.0 + slack * weights)
-        return judged
-
-    def likeliest_below(self, cutoff: float) -> Choice | None:
+    def take_likeliest_below(self, cutoff: float) -> Choice | None:
         """Of the untried ones whose bound is below it. The cutoff never rises."""
-        if cutoff < self._cutoff:
-            self._cutoff = cutoff
-            self._left_out[self._bounds >= cutoff] = np.inf
-        index = (self._nearest.imag + self._left_out).argmin()
-        return None if self._left_out[index] else self._choices[index]
+        while self._queue:
+            promised, index = heappop(self._queue)
+            if promised == self._judged[index][1]:
+                self._judged[index] = 0, math.nan
+                choice = self._choices[index]
+                row = self._by_size[choice.buffers]
+                del row[bisect_left(row, (self._doublings[index], index))]
+                if self._bounds[index] < cutoff:
+                    return choice
+        return None

@@ -158,7 +158,7 @@ class Search:
         while len(self.cycles) < most_simulated and (
             self._steps < most_steps or len(self.cycles) < _ALWAYS_SIMULATED
         ):
-            if (untried := promise.likeliest_below(self._cutoff())) is None:
+            if (untried := promise.take_likeliest_below(self._cutoff())) is None:
                 return
             yield self._simulated(untried)
             promise.learn(untried, self.cycles[untried])
