@@ -42,9 +42,9 @@ def place(wanted: Wanted, rooms: Sequence[Room]) -> list[tuple[str, int]] | None
     emptiest room or, failing that, the first with space.
     """
     sizes = [room.size_bytes for room in rooms]
-    if sum(size for _, size in wanted) > sum(sizes):
+    if sum([size for _, size in wanted]) > sum(sizes):
         return None
-    choices = _choices(tuple([o.sram_role for o, _ in wanted]), tuple([r.holds for r in rooms]))
+    choices = _choices_of(wanted, rooms)
     if not all(choices):
         return None
     order = sorted(range(len(wanted)), key=lambda n: (len(choices[n]), -wanted[n][1]))
@@ -67,6 +67,17 @@ def place(wanted: Wanted, rooms: Sequence[Room]) -> list[tuple[str, int]] | None
     return None
 
 
+def can_place(wanted: Wanted, rooms: Sequence[Room]) -> bool:
+    """Whether `place` succeeds."""
+    return is_roomy(wanted, rooms) or place(wanted, rooms) is not None
+
+
+def is_roomy(wanted: Wanted, rooms: Sequence[Room]) -> bool:
+    """Whether each buffer has a room to go to, and any one room would take them all."""
+    smallest_bytes = min([room.size_bytes for room in rooms], default=0)
+    return sum([size for _, size in wanted]) <= smallest_bytes and all(_choices_of(wanted, rooms))
+
+
 def may_be_placed(needs: Sequence[Need], rooms: Sequence[Room]) -> Any:
     """False where `place` is sure to fail."""
     is_possible: Any = True
@@ -87,13 +98,17 @@ def shortage(wanted: Wanted, rooms: Sequence[Room]) -> tuple[Sequence[Room], lis
     """For buffers that do not fit: the fewest rooms that are too small, and the sizes they lack."""
     for roles, some in _contests({operand.sram_role for operand, _ in wanted}, rooms):
         contending = [(operand, size) for operand, size in wanted if operand.sram_role in roles]
-        if place(contending, some) is None:
+        if not can_place(contending, some):
             return some, [size for _, size in contending]
     return rooms, [size for _, size in wanted]
 
 
 def _holding(roles: set[str], holds: Sequence[frozenset[str]]) -> tuple[int, ...]:
     return tuple(n for n, held in enumerate(holds) if not roles.isdisjoint(held))
+
+
+def _choices_of(wanted: Wanted, rooms: Sequence[Room]) -> list[tuple[int, ...]]:
+    return _choices(tuple([o.sram_role for o, _ in wanted]), tuple([r.holds for r in rooms]))
 
 
 @lru_cache(maxsize=256)

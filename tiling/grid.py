@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from operator import mod
 from typing import Any
 
 import numpy as np
@@ -86,8 +85,11 @@ class Grid:
         """The tile at a flat index."""
         if len(self.shape) == 1:
             return tuple(int(extent[index % len(extent)]) for extent in self.extents)
-        position = np.unravel_index(index, self.shape)
-        return tuple(int(x[tuple(map(mod, position, x.shape))]) for x in self.extents)
+        return tuple([int(extent.item(index)) for extent in self._spread])
+
+    @cached_property
+    def _spread(self) -> Sequence[Array]:
+        return np.broadcast_arrays(*self.extents)
 
     def product(self, values: Sequence[Array], loops: Any) -> Any:
         """`values` multiplied over `loops`."""

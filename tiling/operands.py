@@ -108,8 +108,9 @@ class Operand:
 
     def most_elements(self, tile: Sequence[Any]) -> Any:
         """The size of its largest tile, padding included."""
-        *rows, row = self.most_extents(tile)
-        return product([*rows, padded(row, self.row_multiple)])
+        extents = self.most_extents(tile)
+        extents[-1] = padded(extents[-1], self.row_multiple)
+        return product(extents)
 
     def runs(self, tile: Sequence[Any]) -> tuple[Any, Any]:
         """As `runs_of` its largest tile."""

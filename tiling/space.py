@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from tilespad.accel.isa.commands import round_up
 from tilespad.accel.isa.dtypes import Shape
-from tilespad.tiling.allocation import place
+from tilespad.tiling.allocation import is_roomy, place
 from tilespad.tiling.plan import Choice
 
 if TYPE_CHECKING:
@@ -87,8 +87,7 @@ class SizeSpace:
         if roomy and all(map(le, tile, roomy)) and tiler.layout(tile) is tiler.layout(roomy):
             return True
         wanted = tiler.buffer_sizes(tile, self._buffers)
-        if place(wanted, tiler.rooms) is None:
-            return False
-        if sum(size for _, size in wanted) <= min(room.size_bytes for room in tiler.rooms):
+        if is_roomy(wanted, tiler.rooms):
             self._roomy = tile
-        return True
+            return True
+        return place(wanted, tiler.rooms) is not None

@@ -19,7 +19,7 @@ from tilespad.accel.spec.memories import OnChip
 from tilespad.ops.language.patterns import Access, OwnTensor, Pattern, Tensor, access
 from tilespad.ops.language.tables import is_table
 from tilespad.ops.language.tracing import traced
-from tilespad.tiling.allocation import Room, place, whole_rooms
+from tilespad.tiling.allocation import Room, can_place, place, whole_rooms
 from tilespad.tiling.operands import Derived, Operand
 from tilespad.tiling.plan import Body, Choice, Plan, Step, steps_in, tile_counts
 from tilespad.tiling.schedule import Schedule
@@ -247,7 +247,7 @@ class Tiler:
 
     def fits(self, tile: Sequence[int], buffers: int, copies: Shape = ()) -> bool:
         """Whether the rooms hold all of the tile's buffers."""
-        return place(self.buffer_sizes(tile, buffers, copies), self.rooms) is not None
+        return can_place(self.buffer_sizes(tile, buffers, copies), self.rooms)
 
     def elements(self, tile: Sequence[int]) -> int:
         """The size of a tile, as `schedule.tile` counts it: that of its largest operand."""
