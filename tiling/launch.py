@@ -30,8 +30,7 @@ def stages_of(
     read = [o.name for o in operands if o.role == "input" and is_copied(o)]
     read += [gather.indices for o in operands if (gather := o.access.gather)]
     gathered = tuple(o.name for o in operands if o.role == "output" and is_copied(o))
-    prep, finalization = staging_work(plans)
-    launch = launch_work(max((plan.passes for plan in plans), default=1))
+    prep, launch, finalization = host_work(plans)
     return in_turn(
         [
             HostStage(kind="tensor_prep", work=prep, reads=tuple(read)),
@@ -40,6 +39,12 @@ def stages_of(
             *[HostStage(kind="finalization", work=finalization, writes=gathered)] * bool(gathered),
         ]
     )
+
+
+def host_work(plans: Sequence[Plan]) -> tuple[HostWork, HostWork, HostWork]:
+    """Its preparation, its one launch and its finalization."""
+    prep, finalization = staging_work(plans)
+    return prep, launch_work(max((plan.passes for plan in plans), default=1)), finalization
 
 
 def launch_work(passes: int) -> HostWork:

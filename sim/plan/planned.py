@@ -21,7 +21,7 @@ class Searched(NamedTuple):
     saved_cycles: int
     points: int
     simulated: int
-    cycles: int | None  # of its answer, for an op of one part
+    cycles: int | None  # of its answer, unless only the machine can tell them
 
     def fit_cycles(self, tally: Tally) -> int:
         """From the answer's run on the machine, which also checks the search's timing."""

@@ -3,9 +3,12 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 
+from tilespad.accel.cost.host import host_time
+from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.plan.by_op.search import Finished, Search, launch_cycles
 from tilespad.sim.plan.planned import Searched
-from tilespad.tiling.plan import Choice
+from tilespad.tiling.launch import host_work
+from tilespad.tiling.plan import Choice, Plan
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.space import MOST_SIMULATED
 from tilespad.tiling.tiler import Tiler
@@ -22,6 +25,10 @@ def best_choices(
     parts = once_each(lambda tiler: Search(tiler, l2_hit_shares), tilers)
     searches = list(dict.fromkeys(parts))
     simulated = _search_in_turns(searches, finished)
+    hardware = tilers[0].hardware
+    # Parts that share a search may be aligned otherwise, and the budget may not reach them all.
+    are_timed = len(searches) == len(parts) and all(part.cycles for part in parts)
+    add_up = are_timed and all(map(_leaves_nothing_behind, tilers))
 
     def with_answers_of(adopted: Sequence[Search]) -> list[Choice]:
         return [part.best if part in adopted else part.fit for part in parts]
@@ -30,9 +37,12 @@ def best_choices(
         choices = with_answers_of(adopted)
         if len(parts) == 1:
             return parts[0].cycles[choices[0]]
-        # The parts share the host's threads, the caches and the DRAM's open rows.
         plans = list(map(Tiler.plan, tilers, choices))
-        return launch_cycles(plans, tilers[0].hardware, schedule, l2_hit_shares)
+        if not add_up:
+            return launch_cycles(plans, hardware, schedule, l2_hit_shares)
+        alone = sum(part.cycles[choice] for part, choice in zip(parts, choices, strict=True))
+        on_cores = alone - sum(_on_host([plan], hardware) for plan in plans)
+        return on_cores + _on_host(plans, hardware)
 
     adopted = gaining = [search for search in searches if search.best != search.fit]
     fit_cycles, cycles = (cycles_with([]), cycles_with(gaining)) if gaining else (0, 0)
@@ -42,8 +52,18 @@ def best_choices(
             if (trial_cycles := cycles_with([*adopted, search])) < cycles:
                 adopted, cycles = [*adopted, search], trial_cycles
     points = sum(search.points for search in searches)
-    expected = cycles_with(adopted) if len(parts) == 1 else None
+    expected = (cycles or cycles_with([])) if len(parts) == 1 or add_up else None
     return with_answers_of(adopted), Searched(fit_cycles - cycles, points, simulated, expected)
+
+
+def _leaves_nothing_behind(tiler: Tiler) -> bool:
+    """For the next part to find: no line in a cache, and no open row."""
+    is_cached = any(operand.interface != "dma" for operand in tiler.streamed)
+    return not (is_cached or tiler.hardware.memory.geometry)
+
+
+def _on_host(plans: Sequence[Plan], hardware: Hardware) -> int:
+    return sum(host_time(work, hardware).cycles for work in host_work(plans))
 
 
 def _search_in_turns(searches: Sequence[Search], finished: Finished) -> int:
