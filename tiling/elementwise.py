@@ -78,11 +78,6 @@ class FlatTiler(Tiler):
         if pitch != row:
             self.padded_rows = {access.tensor.name: (row, pitch) for access in _walked(pattern)}
 
-    def tile_of_size(self, elements: int) -> Shape | None:
-        """With one loop, there is nothing to search for."""
-        extent = min(self.loops[0], elements - elements % self.alignment)
-        return (extent,) if elements >= self.alignment else None
-
     def output_tile(self, tile: Shape) -> Shape:
         """Flat tiles are reported with their padding."""
         return (1, round_up(tile[0], self.alignment))

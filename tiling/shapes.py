@@ -136,7 +136,10 @@ def ranked_choices(
     orders = tiler.orders()
     mask = np.broadcast_to(is_candidate, grid.shape)
     indices = np.flatnonzero(mask)
-    costs = np.concatenate([np.broadcast_to(cost(order), grid.shape)[mask] for order in orders])
+    # The place of a loop with one turn makes no difference.
+    nests = [tuple(loop for loop in order if tiler.loops[loop] > 1) for order in orders]
+    by_nest = {nest: np.broadcast_to(cost(nest), grid.shape)[mask] for nest in set(nests)}
+    costs = np.concatenate([by_nest[nest] for nest in nests])
     for position in ascending(costs):
         order, candidate = divmod(position, len(indices))
         if allowed(tile := grid.tile(indices[candidate])):

@@ -24,7 +24,7 @@ from tilespad.tiling.operands import Derived, Operand
 from tilespad.tiling.plan import Body, Choice, Plan, Step, steps_in, tile_counts
 from tilespad.tiling.schedule import Schedule
 from tilespad.tiling.shuffles import best_lane_loop, with_transpositions
-from tilespad.tiling.sizes import TilesBySize
+from tilespad.tiling.sizes import Ladder, TilesBySize
 from tilespad.tiling.space import SizeSpace, Space
 
 Layout = tuple[tuple[Operand, ...], Body]
@@ -51,6 +51,7 @@ class Tiler:
         self.alignment = hardware.scratchpad.alignment_elements
         self.default_buffers = schedule.given_buffers or hardware.scratchpad.buffers
         self._tiles_by_size = TilesBySize()
+        self._fullest: dict[int, Shape | None] = {}  # by the count of buffers
         self.padded_rows: dict[str, tuple[int, int]] = {}
         self.rooms: Sequence[Room] = whole_rooms(hardware)
         self.in_place: frozenset[int] = frozenset()  # operands that need no buffers
@@ -70,7 +71,7 @@ class Tiler:
         """The same tiler where homes take up part of the SRAMs, some of them its operands'."""
         _ = self.streamed  # so that the two share their operands
         narrowed = copy.copy(self)
-        narrowed.rooms, narrowed.in_place = rooms, in_place
+        narrowed.rooms, narrowed.in_place, narrowed._fullest = rooms, in_place, {}
         return narrowed
 
     @property
@@ -307,7 +308,9 @@ class Tiler:
 
     def largest_fitting(self, buffers: int) -> Shape | None:
         """The largest tile that fits."""
-        return self.largest(lambda tile: self.fits(tile, buffers))
+        if buffers not in self._fullest:
+            self._fullest[buffers] = self.largest(lambda tile: self.fits(tile, buffers))
+        return self._fullest[buffers]
 
     def search_space(self, buffers: int) -> Space | None:
         """What "best" may choose with this many buffers; None if nothing fits."""
@@ -316,7 +319,18 @@ class Tiler:
 
     def tile_of_size(self, elements: int) -> Shape | None:
         """The fullest tile in which no operand has more elements."""
+        if ladder := self._ladder:
+            return ladder.tile(elements)
         return self._tiles_by_size.get(elements, self.largest, self.elements)
+
+    @cached_property
+    def _ladder(self) -> Ladder | None:
+        """None where a sum, a halo, another layer or a diagonal upsets the proportions."""
+        operands = self._walked_unalike
+        is_even = all(len(o.loops) == len(o.access.axes) and not o.windows for o in operands)
+        if self.reduced or len(self.layers) > 1 or not is_even:
+            return None
+        return Ladder(self.smallest(), self.loops, operands)
 
     def shape_axes(self, rank: int) -> tuple[Shape, ...]:
         """The loops that each entry of a user's tile shape stands for."""

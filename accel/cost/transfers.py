@@ -25,7 +25,8 @@ def whole_cycles(cycles: float) -> int:
 
 def memory_delay_cycles(stream_cycles: int, size_bytes: int, bytes_per_cycle: float) -> int:
     """What a memory's bandwidth adds to a lone transfer, whose beats would span `stream_cycles`."""
-    return max(0, whole_cycles(size_bytes / bytes_per_cycle) - stream_cycles)
+    cycles = size_bytes / bytes_per_cycle
+    return whole_cycles(cycles) - stream_cycles if cycles > stream_cycles else 0
 
 
 def byte_runs(region: Region) -> Runs:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import simpy
@@ -26,7 +27,7 @@ class Alarm(simpy.Event):
 class Agenda(simpy.Environment):
     """Its clock counts whole cycles."""
 
-    now: int
+    now: int = property(attrgetter("_now"))  # type: ignore[assignment]  # SimPy's, but quicker
 
     def pending(self) -> list[tuple[Any, Any, int, Any]]:
         """Each event's cycle, priority and serial number, and itself, in the order of their turns."""

@@ -21,6 +21,7 @@ from tilespad.accel.spec.memories import shared_memories
 
 _EPSILON_CYCLES = 1e-6
 _EPSILON_BYTES = 1e-18
+_CORE = attrgetter("core")
 _Capacities = list[tuple[str | None, float]]  # bytes a cycle in each shared SRAM; None is the DRAM
 
 
@@ -145,7 +146,7 @@ class Arbiter:
         if not ended:
             return
         if len(ended) > 1:
-            ended.sort(key=attrgetter("core"))
+            ended.sort(key=_CORE)
         self._is_updating = True
         for flow in ended:
             self._flows.remove(flow)
@@ -211,10 +212,11 @@ def _fair_share(demands: list[float], left: float) -> float:
     if sum(demands) <= left:
         return math.inf
     demands.sort()
-    for unserved, demand in zip(range(len(demands), 0, -1), demands, strict=True):
+    unserved = len(demands)
+    for demand in demands:
         if demand > left / unserved:
             return left / unserved
-        left -= demand
+        left, unserved = left - demand, unserved - 1
     return math.inf
 
 
