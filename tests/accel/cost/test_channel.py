@@ -14,7 +14,7 @@ def random_hardware(pick):
         "burst_beats": pick([1, 3, 16]),
         "boundary_bytes": pick([0, 200, 256, 4096]),
         "outstanding_bursts": pick([1, 4, 16]),
-        "read_descriptors": pick([1, 2, 64]),
+        "read_descriptors": pick([1, 2, 3, 5, 6, 18, 64]),
         "pipeline_cycles": pick([1, 2, 9]),
         "address_interval_cycles": pick([1, 2, 5]),
         "read_descriptor_gap_cycles": pick([0, 1, 3]),
