@@ -68,7 +68,7 @@ def host_time(work: HostWork, hardware: Hardware) -> HostTime:
 
 
 def host_cycles(work: HostWork, hardware: Hardware) -> Any:
-    """The cycles of `host_time` for staging on a flat DRAM. The work's counts are arrays."""
+    """The cycles of `host_time` for staging without `host_walks`. The work's counts are arrays."""
     if not anywhere(work.size_bytes):
         return 0
     slowest = _splits(work._replace(size_bytes=np.maximum(1, work.size_bytes)), hardware)[0].min(0)

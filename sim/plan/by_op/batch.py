@@ -105,12 +105,16 @@ class Batch:
     def staging_cycles(self) -> Any:
         """Of the host's work before the launch and after the cores."""
         tiler, hardware = self.tiler, self.tiler.hardware
+        staged = {one: self._copies(one) for one in self.operands if is_staged(one)}
         cycles = np.zeros(len(self.choices))
-        if hardware.memory.geometry:  # each copy's walk through the rows is priced alone
-            each = (staging_work([tiler.plan(choice)]) for choice in self.choices)
-            return cycles + [sum(host_time(work, hardware).cycles for work in own) for own in each]
-        works = staging_of((one, self._copies(one)) for one in self.operands if is_staged(one))
-        return cycles + sum(host_cycles(work, hardware) for work in works)
+        cycles += sum(host_cycles(work, hardware) for work in staging_of(staged.items()))
+        if hardware.memory.geometry:  # a strided copy's walk through the rows is priced alone
+            copied = (self.tiles(one) for one in staged if one.packed)
+            strided = sum((tiles.number * (tiles.runs > 1)).sum(0) for tiles in copied)
+            for column in np.flatnonzero(strided).tolist():
+                works = staging_work([tiler.plan(self.choices[column])])
+                cycles[column] = sum(host_time(work, hardware).cycles for work in works)
+        return cycles
 
     def first_jobs(self, jobs: Array) -> tuple[Array, Array]:
         """For rows of counts: how many of those first jobs have each kind, and the last one's kind."""

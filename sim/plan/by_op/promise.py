@@ -24,29 +24,18 @@ class Promise:
         # The distance to the nearest simulated size, and the cycles that it promises.
         self._judged = [(_OPTIMISM_DOUBLINGS, bound) for bound in self._bounds]
         untried = [index for index, choice in enumerate(bounds) if choice not in known]
-        self._queue = [(self._bounds[index], index) for index in untried]  # some are outdated
-        heapify(self._queue)
         self._by_size = defaultdict[int, list[tuple[float, int]]](list)  # for each count of buffers
-        for place in sorted((self._doublings[index], index) for index in untried):
-            self._by_size[self._choices[place[1]].buffers].append(place)
+        for index in sorted(untried, key=self._doublings.__getitem__):
+            self._by_size[self._choices[index].buffers].append((self._doublings[index], index))
         for choice, cycles in known.items():
-            self.learn(choice, cycles)
+            self._judge(choice, cycles)
+        self._queue = [(self._judged[index][1], index) for index in untried]  # some get outdated
+        heapify(self._queue)
 
     def learn(self, simulated: Choice, cycles: int) -> None:
         """It speaks for those with as many buffers, and less the further their sizes are."""
-        own, row = self._indices[simulated], self._by_size[simulated.buffers]
-        size, slack = self._doublings[own], cycles / max(1, self._bounds[own]) - 1
-        middle = bisect_left(row, (size, own))
-        for outward in (range(middle, len(row)), range(middle - 1, -1, -1)):
-            for place in outward:
-                doublings, index = row[place]
-                distance, before = abs(doublings - size), self._judged[index]
-                if distance > before[0]:  # and so are all beyond it
-                    break
-                promised = self._bounds[index] * (1 + slack * (1 - distance / _OPTIMISM_DOUBLINGS))
-                if (distance, promised) < before:
-                    self._judged[index] = distance, promised
-                    heappush(self._queue, (promised, index))
+        for news in self._judge(simulated, cycles):
+            heappush(self._queue, news)
 
     def take_likeliest_below(self, cutoff: float) -> Choice | None:
         """Of the untried ones whose bound is below it. The cutoff never rises."""
@@ -60,3 +49,19 @@ class Promise:
                 if self._bounds[index] < cutoff:
                     return choice
         return None
+
+    def _judge(self, simulated: Choice, cycles: int) -> list[tuple[float, int]]:
+        """Gives the promises that changed."""
+        own, row = self._indices[simulated], self._by_size[simulated.buffers]
+        bounds, judged, changed = self._bounds, self._judged, []
+        size, slack = self._doublings[own], cycles / max(1, bounds[own]) - 1
+        middle = bisect_left(row, (size, own))
+        for outward in (row[middle:], row[:middle][::-1]):
+            for doublings, index in outward:
+                if (distance := abs(doublings - size)) > judged[index][0]:
+                    break  # that one's nearest is nearer to all beyond it too
+                promised = bounds[index] * (1 + slack * (1 - distance / _OPTIMISM_DOUBLINGS))
+                if (news := (distance, promised)) < judged[index]:
+                    judged[index] = news
+                    changed.append((promised, index))
+        return changed

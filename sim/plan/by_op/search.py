@@ -90,14 +90,18 @@ class Search:
 
     def _search(self) -> Iterator[Choice]:
         spaces = self._spaces
-        self._places[self.fit] = Batch(self._tiler, [self.fit]), 0
-        yield self._simulated(self.fit)
-        if least_of_any_tile(self._fit_plan, self._tiler.hardware) >= self._cutoff():
-            return
+        # The host's copies often outweigh all that a tile can change, and then no other is bounded.
+        if self._tiler.schedule.staging == "copy":
+            self._places[self.fit] = Batch(self._tiler, [self.fit]), 0
+            yield self._simulated(self.fit)
+            if least_of_any_tile(self._fit_plan, self._tiler.hardware) >= self._cutoff():
+                return
+        self._bound([self.fit, *(choice for space in spaces for choice in space.sample())])
+        if not self.cycles:
+            yield self._simulated(self.fit)
+
         budget = max(_ALWAYS_SIMULATED, int(_MOST_SIMULATED_SHARE * self.points))
         budget = min([budget, *(space.most_simulated for space in spaces)])
-
-        self._bound([self.fit, *(choice for space in spaces for choice in space.sample())])
         is_thinned = any(space.is_thinned for space in spaces)
         yield from self._explore(budget - budget // 3 * is_thinned, _MOST_SIMULATED_STEPS)
         if is_thinned:
