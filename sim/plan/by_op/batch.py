@@ -6,12 +6,12 @@ combination is a *kind* of tile: bit n of its number is set at the last tile of 
 
 import itertools
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilespad.accel.cost.arithmetic import larger, padded, product
+from tilespad.accel.cost.arithmetic import larger, padded, product, total
 from tilespad.accel.cost.host import host_cycles, host_time
 from tilespad.accel.cost.kernels import kernel_cycles
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
@@ -55,12 +55,13 @@ class Batch:
             is_last = self._kinds & self._bits[loop] > 0
             self._extents[loop] = np.where(is_last, rest[loop], self.tile[loop])
             self._alike[loop] = np.where(is_last, 1, self._full[loop])
+        self._one = np.ones(len(choices))
         self.jobs, self.chunks = map(self.tiles_along, (tiler.parallel, tiler.reduced))
         self._tiles: dict[Hashable, Tiles] = {}
 
     def tiles_along(self, loops: Iterable[int]) -> Any:
         """How many these loops span."""
-        return self._counts[list(loops)].prod(0)
+        return product([self._one, *(self._counts[n] for n in loops if n in self._alike)])
 
     @cached_property
     def steps(self) -> list[int]:
@@ -123,8 +124,8 @@ class Batch:
         inside: Any = self._kinds <= self.last_kind
         outward = self._orders[::-1], self.columns
         by_loop = self._counts[outward], self._full[outward], self._bits[outward]
-        for count, full, bit in zip(*by_loop, strict=True):
-            if count.max() > 1:
+        for count, full, bit, is_cut in zip(*by_loop, by_loop[0].max(1) > 1, strict=True):
+            if is_cut:
                 is_last = self._kinds & bit > 0
                 left, index = np.divmod(left, count)
                 found = np.where(is_last, 0, inside) * index + (is_last == (index == full)) * found
@@ -135,11 +136,12 @@ class Batch:
 
     def loads_per_tile(self, operand: Operand) -> Array:
         """As `Operand.loads_per_tile`."""
-        loads = np.ones(len(self.choices))
-        for order in {choice.order for choice in self.choices}:
+        loads, orders = self._one, {choice.order for choice in self.choices}
+        for order in orders:
             nest = [loop for loop in order + self.tiler.reduced if loop in self._alike]
             own = operand.loads_per_tile(self._counts, nest, self.buffers)
-            loads = np.where(np.equal(self._orders.T, order).all(1), own, loads)
+            is_own = len(orders) == 1 or np.equal(self._orders.T, order).all(1)
+            loads = np.where(is_own, own, loads)
         return loads
 
     def tiles(self, operand: Operand) -> Tiles:
@@ -160,7 +162,7 @@ class Batch:
     def _along(self, loops: Iterable[int]) -> tuple[Any, Any]:
         """How many tiles along these loops have each kind's extents, and the bits that they set."""
         cut = [loop for loop in loops if loop in self._alike]
-        return product(map(self._alike.get, cut)), self._bits[cut].sum(0)
+        return product(map(self._alike.get, cut)), total([self._bits[loop] for loop in cut])
 
     def _shapes(self, operand: Operand) -> tuple[Sequence[Any], Array]:
         number, own_bits = self._along(operand.loops)
@@ -179,7 +181,7 @@ class Batch:
 
     def _kernel(self, step: Step) -> tuple[str, Array]:
         cycles = np.zeros((len(self._kinds), len(self.choices)))
-        if not (kernel := step.kernel_on(self.operands, self.tiler.loops)):
+        if not (kernel := _kernel_on(step, self.operands, self.tiler.loops)):
             return "", cycles
         sizes = step.padded_sizes(kernel, self._extents)
         return kernel.unit, cycles + kernel_cycles(kernel, self.tiler.hardware, sizes)
@@ -190,6 +192,9 @@ class Batch:
         if rows := self.tiler.padded_rows.get(operand.name):
             return copies.in_rows(self.tiler.loops[0], self.tile[0].astype(np.int64), rows[1])
         return copies
+
+
+_kernel_on = lru_cache(maxsize=32)(Step.kernel_on)  # the batches of one search share it
 
 
 def _by_loop(shapes: Sequence[Shape]) -> Any:

@@ -8,6 +8,7 @@ and only the first step of a loop over the reduced axes.
 import itertools
 import math
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -68,6 +69,7 @@ class _FirstJobs:
 
     def __init__(self, batch: Batch, jobs: Array, cores: Array, in_order: Array) -> None:
         self._batch, self._cores, self._in_order = batch, cores, in_order
+        self._costs: dict[Hashable, Array] = {}
         self._is_whole = jobs == batch.jobs
         by_kind, closing = batch.first_jobs(jobs)
         self._kernel_cycles, self._moved = self._work(by_kind)
@@ -159,20 +161,13 @@ class _FirstJobs:
 
     def _transfers(self, operand: Operand, steps_by_kind: Array, kernel_cycles: Array) -> _Moved:
         batch, is_input = self._batch, operand.role == "input"
-        number, size_bytes, runs, run_bytes = batch.tiles(operand)
-        if operand.packed:
-            runs, run_bytes = 1, size_bytes
-        costs = np.empty((len(LeastCost._fields), *number.shape))
-        for n, part in enumerate(_cost(operand, runs, run_bytes, batch.tiler.hardware)):
-            costs[n] = part
-
+        number, costs = batch.tiles(operand).number, self._costs_of(operand)
         is_walked = batch.tiles_along(operand.loops) == batch.jobs * batch.chunks
         is_revisited = sum(isinstance(node, Loop) for node in batch.body) > 1
         may_stay = bool(operand.windows) | (is_revisited & (batch.chunks <= batch.buffers))
         on_every_step = (is_walked & ~may_stay) | (not is_input)
-        each = np.zeros((len(costs), *steps_by_kind.shape[1:]))
-        if not operand.windows:
-            each = costs * on_every_step
+        shape = len(costs), *steps_by_kind.shape[1:]
+        each = np.zeros(shape) if operand.windows else costs * on_every_step
         added = np.einsum("jkn,ckn->cjn", steps_by_kind, each)
         if not on_every_step.all():
             times = np.where(self._in_order & ~is_walked, batch.loads_per_tile(operand), 1)
@@ -182,6 +177,17 @@ class _FirstJobs:
         return _Moved(
             is_input, on_every_step, is_counted, LeastCost(*added), LeastCost(*each), kernel_cycles
         )
+
+    def _costs_of(self, operand: Operand) -> Array:
+        """The parts of a `LeastCost`, for each of its tiles."""
+        if (key := (operand.cut_like, operand.role, operand.interface)) not in self._costs:
+            number, size_bytes, runs, run_bytes = self._batch.tiles(operand)
+            if operand.packed:
+                runs, run_bytes = 1, size_bytes
+            costs = self._costs[key] = np.empty((len(LeastCost._fields), *number.shape))
+            for n, part in enumerate(_cost(operand, runs, run_bytes, self._batch.tiler.hardware)):
+                costs[n] = part
+        return self._costs[key]
 
 
 def _cost(operand: Operand, runs: Any, run_bytes: Any, hardware: Hardware) -> LeastCost:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from tilespad.accel.counters.meters import Tally
@@ -36,7 +37,7 @@ class Evidence:
         """How many it was given."""
         return sum(name.startswith("core") and name.endswith(".dma") for name in self.tally.working)
 
-    @property
+    @cached_property
     def dma_share(self) -> float:
         """The busiest core's, of all the DMAs' work."""
         cycles = [n for name, n in self.tally.working.items() if name.endswith(".dma")]
