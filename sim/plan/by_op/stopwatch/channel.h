@@ -64,9 +64,11 @@ struct ChannelRules {
         burst_gap(dma["write_burst_gap_cycles"].integer()),
         realign(dma["realign_cycles"].integer()) {}
 
-  bool has_odd_sizes() const {
+  // It flushes nothing, its sizes are powers of two, and it has descriptors to spare.
+  bool is_plain() const {
     auto is_odd = [](Int bytes) { return (bytes & (bytes - 1)) != 0; };
-    return is_odd(bus_bytes) || is_odd(line_bytes) || is_odd(boundary_bytes);
+    if (per_line || is_odd(bus_bytes) || is_odd(line_bytes) || is_odd(boundary_bytes)) return false;
+    return writing || read_descriptors - outstanding_bursts >= 2 * pipeline;
   }
 
   bool writing;
@@ -96,7 +98,7 @@ class Channel {
 
   // As if nothing competed. Its first flush starts at `offered`.
   Timing time(const Transfer& transfer, Int offered) {
-    if (rules_.per_line || rules_.has_odd_sizes())
+    if (!rules_.is_plain())
       return rules_.writing ? time<true, false>(transfer, offered)
                             : time<false, false>(transfer, offered);
     return rules_.writing ? time<true, true>(transfer, offered)
@@ -112,39 +114,39 @@ class Channel {
     Int address = LONG_AGO, data = LONG_AGO, intake = LONG_AGO, slot = 0, descriptor = 0;
   };
 
-  // Half of a search is spent here, so it works on copies that can stay in registers. A plain
-  // channel flushes nothing, and its sizes are powers of two.
+  // Half of a search is spent here, so it works on copies that can stay in registers.
   template <bool writing, bool is_plain>
-  [[gnu::flatten]] Timing time(const Transfer& transfer, Int offered) {
+  [[gnu::flatten, gnu::noinline]] Timing time(const Transfer& transfer, Int offered) {
     using Bytes = Span<is_plain>;
     const ChannelRules rules = rules_;
     State free = free_;
     Int *slots = slots_.data(), *descriptors = descriptors_.data();
-    Int first_beat = 0, bursts = 0, lines = 0, data_end = 0;
+    Int first_beat = 0, bursts = 0, lines = 0;
 
     auto burst = [&](Int beats) {
       Int wanted = writing ? std::max(free.address, free.intake) : free.address;
       Int address = std::max(wanted, slots[free.slot]);
+      free.address = address + rules.interval;
       Int ready =
           writing ? std::max(address + 1, wanted + rules.pipeline) : address + rules.latency;
-      free.address = address + rules.interval;
-      data_end = free.data = std::max(ready, free.data) + beats;
-      if (!bursts++) first_beat = data_end - beats;
-      slots[free.slot] = writing ? data_end + rules.latency : data_end;
+      free.data = std::max(ready, free.data);
+      if (!bursts++) first_beat = free.data;
+      free.data += beats;
+      slots[free.slot] = writing ? free.data + rules.latency : free.data;
       if (++free.slot == rules.outstanding_bursts) free.slot = 0;
-      Int taken = std::max(wanted + beats, data_end - rules.pipeline - rules.buffer_beats);
+      Int taken = std::max(wanted + beats, free.data - (rules.pipeline + rules.buffer_beats));
       if (writing) free.intake = taken + rules.burst_gap;
     };
 
     auto descriptor = [&](Int flushed, Int start, Int size_bytes, const Bytes& words) {
-      if (!writing) flushed = std::max(flushed, descriptors[free.descriptor]);
-      free.address = std::max(free.address, flushed + rules.pipeline);
+      if (!is_plain && !writing) flushed = std::max(flushed, descriptors[free.descriptor]);
+      if (!is_plain) free.address = std::max(free.address, flushed + rules.pipeline);
       Int all_beats = words.touched(start);
-      Int room_bytes = rules.boundary_bytes - (is_plain ? start & (rules.boundary_bytes - 1)
-                                                        : start % rules.boundary_bytes);
-      if (all_beats <= rules.burst_beats && size_bytes <= room_bytes) {
+      Int into = is_plain ? start & (rules.boundary_bytes - 1) : start % rules.boundary_bytes;
+      if (all_beats <= rules.burst_beats && into <= rules.boundary_bytes - size_bytes) {
         burst(all_beats);
       } else {
+        Int room_bytes = rules.boundary_bytes - into;
         all_beats = 0;
         for (Int sent = 0; sent < size_bytes;
              sent += room_bytes, room_bytes = rules.boundary_bytes) {
@@ -160,8 +162,8 @@ class Channel {
         return;
       }
       free.data += (words.head_bytes(start) != 0) & (all_beats == words.least) ? rules.realign : 0;
-      descriptors[free.descriptor] = free.data + rules.pipeline;
-      if (++free.descriptor == rules.read_descriptors) free.descriptor = 0;
+      if (!is_plain) descriptors[free.descriptor] = free.data + rules.pipeline;
+      if (!is_plain && ++free.descriptor == rules.read_descriptors) free.descriptor = 0;
       free.data += rules.gap;
     };
 
@@ -171,6 +173,7 @@ class Channel {
         !is_plain && rules.per_line ? (run_bytes - 1) % piece_bytes + 1 : run_bytes;
     const Bytes run_lines(run_bytes, rules.line_bytes), last_words(last_bytes, rules.bus_bytes);
     offered -= lag_cycles_;
+    if (is_plain) free.address = std::max(free.address, offered + rules.pipeline);
     transfer.each_run([&](Int start) {
       Int sent = 0;
       for (; !is_plain && sent + last_bytes < run_bytes; sent += piece_bytes) {
@@ -183,6 +186,8 @@ class Channel {
                  last_words);
     });
     free_ = free;
+    Int data_end =
+        writing ? free.data : slots[(free.slot ? free.slot : rules.outstanding_bursts) - 1];
     Int done = free.data + rules.pipeline + (writing ? rules.latency - 1 : -rules.gap);
     return {first_beat + lag_cycles_, data_end + lag_cycles_, done + lag_cycles_,
             lines * rules.line_bytes, bursts};

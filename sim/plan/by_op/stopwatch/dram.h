@@ -55,8 +55,9 @@ class Dram {
     const Timing& timing = flow.timing = flow.channel.time(task.transfer, task.offered);
     if ((bursts_left_ -= timing.bursts) < 0) throw TooLong();
     within_limit(timing.done);
-    Int least_cycles = whole_cycles(timing.dram_bytes / bytes_per_cycle_);
-    flow.postpone(std::max<Int>(0, least_cycles - (timing.data_end - timing.first_beat)));
+    double least_cycles = timing.dram_bytes / bytes_per_cycle_;
+    Int cycles = timing.data_end - timing.first_beat;
+    if (least_cycles > cycles) flow.postpone(whole_cycles(least_cycles) - cycles);
     return timing;
   }
 

@@ -36,7 +36,7 @@ struct Setup {
 };
 
 // Each core gets a block of neighbouring jobs.
-Int run(Setup& setup, const Choice& choice) {
+[[gnu::flatten]] Int run(Setup& setup, const Choice& choice) {
   Int jobs = 1, end = 0;
   for (Int loop : choice.order) jobs *= pieces(setup.layout.loops[loop], choice.tile[loop]);
   const Int count = std::min(setup.cores, jobs);
