@@ -3,59 +3,67 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from heapq import heapify, heappop, heappush
+from typing import NamedTuple
 
-from tilespad.tiling.plan import Choice
+from tilespad.sim.plan.by_op.batch import Batch
 
 _OPTIMISM_DOUBLINGS = 3.0  # this far from any simulated size, a bound is taken at its word
 
 
+class Candidate(NamedTuple):
+    """One choice of a batch, and the cycles that it takes at least."""
+
+    bound: int
+    batch: Batch
+    column: int
+
+
 class Promise:
-    """Each choice's cycles, if its bound is about as loose as the nearest simulated one's."""
+    """Each candidate's cycles, if its bound is about as loose as the nearest simulated one's."""
 
     def __init__(
-        self, bounds: Mapping[Choice, int], elements: Sequence[float], known: Mapping[Choice, int]
+        self, untried: Sequence[Candidate], known: Iterable[tuple[Candidate, int]]
     ) -> None:
-        self._choices = list(bounds)
-        self._indices = {choice: index for index, choice in enumerate(bounds)}
-        self._bounds = list(map(float, bounds.values()))
-        self._doublings = list(map(math.log2, elements))
+        self._untried = untried
+        self._bounds = [float(one.bound) for one in untried]
+        self._places = list(map(_place, untried))
+        self._by_size = defaultdict[int, list[tuple[float, int]]](list)  # for each count of buffers
+        for index, (buffers, doublings) in enumerate(self._places):
+            self._by_size[buffers].append((doublings, index))
+        for row in self._by_size.values():
+            row.sort()
         # The distance to the nearest simulated size, and the cycles that it promises.
         self._judged = [(_OPTIMISM_DOUBLINGS, bound) for bound in self._bounds]
-        untried = [index for index, choice in enumerate(bounds) if choice not in known]
-        self._by_size = defaultdict[int, list[tuple[float, int]]](list)  # for each count of buffers
-        for index in sorted(untried, key=self._doublings.__getitem__):
-            self._by_size[self._choices[index].buffers].append((self._doublings[index], index))
-        for choice, cycles in known.items():
-            self._judge(choice, cycles)
-        self._queue = [(self._judged[index][1], index) for index in untried]  # some get outdated
+        for simulated, cycles in known:
+            self._judge(simulated, cycles)
+        self._queue = [(promised, index) for index, (_, promised) in enumerate(self._judged)]
         heapify(self._queue)
 
-    def learn(self, simulated: Choice, cycles: int) -> None:
+    def learn(self, simulated: Candidate, cycles: int) -> None:
         """It speaks for those with as many buffers, and less the further their sizes are."""
         for news in self._judge(simulated, cycles):
             heappush(self._queue, news)
 
-    def take_likeliest_below(self, cutoff: float) -> Choice | None:
+    def take_likeliest_below(self, cutoff: float) -> Candidate | None:
         """Of the untried ones whose bound is below it. The cutoff never rises."""
         while self._queue:
             promised, index = heappop(self._queue)
-            if promised == self._judged[index][1]:
+            if promised == self._judged[index][1]:  # or the entry is outdated
                 self._judged[index] = 0, math.nan
-                choice = self._choices[index]
-                row = self._by_size[choice.buffers]
-                del row[bisect_left(row, (self._doublings[index], index))]
+                buffers, doublings = self._places[index]
+                row = self._by_size[buffers]
+                del row[bisect_left(row, (doublings, index))]
                 if self._bounds[index] < cutoff:
-                    return choice
+                    return self._untried[index]
         return None
 
-    def _judge(self, simulated: Choice, cycles: int) -> list[tuple[float, int]]:
+    def _judge(self, simulated: Candidate, cycles: int) -> list[tuple[float, int]]:
         """Gives the promises that changed."""
-        own, row = self._indices[simulated], self._by_size[simulated.buffers]
-        bounds, judged, changed = self._bounds, self._judged, []
-        size, slack = self._doublings[own], cycles / max(1, bounds[own]) - 1
-        middle = bisect_left(row, (size, own))
+        (buffers, size), slack = _place(simulated), cycles / max(1.0, float(simulated.bound)) - 1
+        row, bounds, judged, changed = self._by_size[buffers], self._bounds, self._judged, []
+        middle = bisect_left(row, (size, 0))
         for outward in (row[middle:], row[:middle][::-1]):
             for doublings, index in outward:
                 if (distance := abs(doublings - size)) > judged[index][0]:
@@ -65,3 +73,9 @@ class Promise:
                     judged[index] = news
                     changed.append((promised, index))
         return changed
+
+
+def _place(candidate: Candidate) -> tuple[int, float]:
+    """Its count of buffers, and its size in doublings."""
+    _, batch, column = candidate
+    return batch.choices[column].buffers, math.log2(batch.elements[column])

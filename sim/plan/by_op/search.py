@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from heapq import nsmallest
 
@@ -13,7 +12,7 @@ from tilespad.accel.machine.simulation import simulate
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.plan.by_op.batch import Batch
 from tilespad.sim.plan.by_op.bounds import least_cycles, least_of_any_tile
-from tilespad.sim.plan.by_op.promise import Promise
+from tilespad.sim.plan.by_op.promise import Candidate, Promise
 from tilespad.sim.plan.by_op.stopwatch import Stopwatch
 from tilespad.sim.plan.by_op.twins import search_likeness
 from tilespad.tiling.launch import stages_of
@@ -56,10 +55,10 @@ class Search:
     def __init__(self, tiler: Tiler, l2_hit_shares: Mapping[str, float]) -> None:
         self._tiler = tiler
         self._shares = l2_hit_shares
-        self._bounds: dict[Choice, int] = {}
-        self._places: dict[Choice, tuple[Batch, int]] = {}
+        self._candidates: dict[Choice, Candidate] = {}
         self._stopwatches: dict[Body, Stopwatch] = {}
-        self._steps, self._least_cycles = 0, math.inf
+        self._steps = 0
+        self._cutoff = math.inf  # a bound must be below it
         self.cycles: dict[Choice, int] = {}  # of those simulated so far
         self.fit = self._fit()
         self._fit_plan = checked_plan(tiler, self.fit)
@@ -92,13 +91,12 @@ class Search:
         spaces = self._spaces
         # The host's copies often outweigh all that a tile can change, and then no other is bounded.
         if self._tiler.schedule.staging == "copy":
-            self._places[self.fit] = Batch(self._tiler, [self.fit]), 0
-            yield self._simulated(self.fit)
-            if least_of_any_tile(self._fit_plan, self._tiler.hardware) >= self._cutoff():
+            yield self._simulated(Batch(self._tiler, [self.fit]), 0)
+            if least_of_any_tile(self._fit_plan, self._tiler.hardware) >= self._cutoff:
                 return
         self._bound([self.fit, *(choice for space in spaces for choice in space.sample())])
         if not self.cycles:
-            yield self._simulated(self.fit)
+            yield self._simulated(self._candidates[self.fit].batch, 0)
 
         budget = max(_ALWAYS_SIMULATED, int(_MOST_SIMULATED_SHARE * self.points))
         budget = min([budget, *(space.most_simulated for space in spaces)])
@@ -106,10 +104,8 @@ class Search:
         yield from self._explore(budget - budget // 3 * is_thinned, _MOST_SIMULATED_STEPS)
         if is_thinned:
             # The first few by their cycles, and by their cycles or else their bounds.
-            best = (
-                nsmallest(_REFINED, by, by.__getitem__)
-                for by in (self.cycles, self._bounds | self.cycles)
-            )
+            known = {choice: one.bound for choice, one in self._candidates.items()} | self.cycles
+            best = (nsmallest(_REFINED, by, by.__getitem__) for by in (self.cycles, known))
             centres = dict.fromkeys(itertools.chain(*best))
             self._bound([near for one in centres for space in spaces for near in space.around(one)])
         yield from self._explore(budget, _MOST_SIMULATED_STEPS * 3 // 2)
@@ -124,45 +120,44 @@ class Search:
         most = next((buffers for buffers in wanted if tiler.fits(tiler.smallest(), buffers)), 1)
         return fitted(tiler, tiler.schedule.given_buffers or most)
 
-    def _cutoff(self) -> float:
-        return self._least_cycles * (1 - _TOLERANCE)
-
     def _bound(self, choices: Sequence[Choice]) -> None:
-        """The bounds keep the order of the choices, which settles ties."""
-        new = [choice for choice in dict.fromkeys(choices) if choice not in self._bounds]
-        self._bounds |= dict.fromkeys(new, 0)
-        by_layout = defaultdict(list)
-        for choice in new:
-            by_layout[self._tiler.layout(choice.tile)[1]].append(choice)
-        for some in by_layout.values():
-            batch = Batch(self._tiler, some)
-            self._bounds.update(zip(some, least_cycles(batch), strict=True))
-            for column, choice in enumerate(some):
-                self._places[choice] = batch, column
-                if batch.steps[column] > self._most_steps:
-                    del self._bounds[choice]
+        """The candidates keep the order of the choices, which settles ties."""
+        new = [choice for choice in dict.fromkeys(choices) if choice not in self._candidates]
+        bodies = [self._tiler.layout(choice.tile)[1] for choice in new]
+        bounded = {}
+        for body in dict.fromkeys(bodies):
+            batch = Batch(self._tiler, list(itertools.compress(new, map(body.__eq__, bodies))))
+            columns = enumerate(least_cycles(batch))
+            bounded[body] = iter([Candidate(bound, batch, column) for column, bound in columns])
+        for choice, body in zip(new, bodies, strict=True):
+            if (one := next(bounded[body])).batch.steps[one.column] <= self._most_steps:
+                self._candidates[choice] = one
 
-    def _simulated(self, choice: Choice) -> Choice:
-        tiler, (batch, column) = self._tiler, self._places[choice]
+    def _simulated(self, batch: Batch, column: int) -> Choice:
+        tiler, choice = self._tiler, batch.choices[column]
         if batch.body not in self._stopwatches:
             self._stopwatches[batch.body] = Stopwatch(batch)
-        self.cycles[choice] = self._stopwatches[batch.body].cycles(batch, column) or launch_cycles(
+        cycles = self._stopwatches[batch.body].cycles(batch, column) or launch_cycles(
             [tiler.plan(choice)], tiler.hardware, tiler.schedule, self._shares
         )
-        self._least_cycles = min(self._least_cycles, self.cycles[choice])
+        self.cycles[choice] = cycles
+        self._cutoff = min(self._cutoff, cycles * (1 - _TOLERANCE))
         self._steps += batch.steps[column]
         return choice
 
     def _explore(self, most_simulated: int, most_steps: int) -> Iterator[Choice]:
         """Simulate the most promising survivor until none is left, or the budget is spent."""
-        cutoff = self._cutoff()
-        bounds = {c: n for c, n in self._bounds.items() if n < cutoff or c in self.cycles}
-        places = map(self._places.__getitem__, bounds)
-        promise = Promise(bounds, [batch.elements[column] for batch, column in places], self.cycles)
-        while len(self.cycles) < most_simulated and (
-            self._steps < most_steps or len(self.cycles) < _ALWAYS_SIMULATED
+        cycles, candidates = self.cycles, self._candidates
+        untried = [
+            c for key, c in candidates.items() if c.bound < self._cutoff and key not in cycles
+        ]
+        if not untried:
+            return
+        promise = Promise(untried, [(candidates[choice], n) for choice, n in cycles.items()])
+        while len(cycles) < most_simulated and (
+            self._steps < most_steps or len(cycles) < _ALWAYS_SIMULATED
         ):
-            if (untried := promise.take_likeliest_below(self._cutoff())) is None:
+            if (one := promise.take_likeliest_below(self._cutoff)) is None:
                 return
-            yield self._simulated(untried)
-            promise.learn(untried, self.cycles[untried])
+            yield (choice := self._simulated(one.batch, one.column))
+            promise.learn(one, cycles[choice])
