@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilespad.accel import compiled
 from tilespad.accel.cost.bursts import IDLE, Descriptor, State, Timing
 from tilespad.accel.cost.channel import Bursts, Stretch, channel_for
+from tilespad.accel.cost.compiled_channel import CompiledChannel
 from tilespad.accel.isa.commands import Region
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
 from tilespad.accel.spec.hardware import Hardware
@@ -57,15 +59,20 @@ class Transfer:
         self._runs = runs
         self._phase_bytes = phase_bytes
         self._timings: dict[tuple[State, int], Timing] = {}
-        each = self._each_run()
-        self.lines = sum([run.lines for run in each])
+        self._alone: Timing | None = None
+        self._stretches: list[Stretch] | None = None
+        self._compiled = cut.compiled and cut.compiled.transfer(*runs, phase_bytes)
+        if self._compiled:
+            self.lines = self._compiled.dram_bytes // cut.line_bytes
+        else:
+            each = self._each_run()
+            self.lines = sum([run.lines for run in each])
+            # A transposing transfer has a run for each element, which is too much to keep.
+            self._stretches = self._in_stretches(each) if len(each) <= _MOST_KEPT_RUNS else None
         self.flush_cycles = self.lines * cut.cycles_per_line
         self.dram_bytes = self.lines * cut.line_bytes
         # Offered earlier than this, every descriptor is ready before the channel is.
         self._earliest = -self.flush_cycles - cut.dma.pipeline_cycles
-        self._alone: Timing | None = None
-        # A transposing transfer has a run for each element, which is too much to keep.
-        self._stretches = self._in_stretches(each) if len(each) <= _MOST_KEPT_RUNS else None
 
     @property
     def alone(self) -> Timing:
@@ -80,8 +87,12 @@ class Transfer:
         if timing is None:
             if len(self._timings) >= _MOST_REMEMBERED:
                 self._timings.clear()
-            stretches = self._stretches or self._in_stretches(self._each_run())
-            timing = self._timings[key] = self._cut.channel.time(*key, stretches)
+            if self._compiled:
+                timing = self._compiled.time(*key)
+            else:
+                stretches = self._stretches or self._in_stretches(self._each_run())
+                timing = self._cut.channel.time(*key, stretches)
+            self._timings[key] = timing
         return timing
 
     def descriptors(self) -> list[Descriptor]:
@@ -158,6 +169,9 @@ class _Cutter:
         self._word_bytes = math.lcm(dma.bus_bytes, self.line_bytes)
         # Addresses this far apart behave alike.
         self.period_bytes = math.lcm(self._word_bytes, dma.boundary_bytes if self._splits else 1)
+        self.compiled = None
+        if compiled.IS_BUILT:
+            self.compiled = CompiledChannel(hardware, writing, self.period_bytes)
         self.runs_of = lru_cache(maxsize=64)(partial(_RunsByStart, self))
 
     def lowest_alike(self, start: int, size_bytes: int) -> int:

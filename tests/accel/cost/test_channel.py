@@ -3,6 +3,8 @@ from contextlib import suppress
 
 import pytest
 
+from tilespad.accel import compiled
+from tilespad.accel.cost import compiled_channel
 from tilespad.accel.cost.bursts import IDLE, Descriptor, Pipeline
 from tilespad.accel.cost.transfers import Transfers
 from tilespad.sim.inputs.workload import Request, open_workload
@@ -10,7 +12,7 @@ from tilespad.sim.inputs.workload import Request, open_workload
 
 def random_hardware(pick):
     dma = {
-        "bus_bytes": pick([4, 16, 64]),
+        "bus_bytes": pick([4, 16, 24, 64]),
         "burst_beats": pick([1, 3, 16]),
         "boundary_bytes": pick([0, 200, 256, 4096]),
         "outstanding_bursts": pick([1, 4, 16]),
@@ -57,8 +59,12 @@ def burst_by_burst(pipeline, offered, descriptors):
                 yield start, (end := start + beats)
 
 
+@pytest.mark.parametrize(
+    "most_compiled_bytes", [0, 2000, 2**24], ids=["python", "both", "compiled"]
+)
 @pytest.mark.parametrize("seed", range(120))
-def test_remembered_stretches_take_as_long_as_their_bursts_one_by_one(seed):
+def test_transfers_take_as_long_as_their_bursts_one_by_one(seed, most_compiled_bytes, monkeypatch):
+    monkeypatch.setattr(compiled_channel, "_MOST_BYTES", most_compiled_bytes)
     draw = random.Random(seed)
     pick = draw.choice
     hardware, writing = random_hardware(pick), seed % 2 == 1
@@ -67,14 +73,21 @@ def test_remembered_stretches_take_as_long_as_their_bursts_one_by_one(seed):
     state, clock, offered = IDLE, 0, 0
     for _ in range(6):
         rows, size_bytes = pick([(1, 9000), (1, 20), (3, 700), (40, 52), (300, 6), (600, 2)])
-        first, stride = draw.randrange(9000), size_bytes + pick([2, 64, 1001])
-        starts = range(first, first + rows * stride, stride)
+        first, stride = (
+            10**6 + draw.randrange(9000),
+            pick([1, 1, -1]) * (size_bytes + pick([2, 64, 1001])),
+        )
+        planes, apart = pick([1, 1, 2]), pick([-5000, 0, 30_001])
+        starts = [
+            first + plane * apart + row * stride for plane in range(planes) for row in range(rows)
+        ]
         descriptors, lines = zip(
             *descriptors_of(hardware, writing, starts, size_bytes), strict=True
         )
         bursts = list(burst_by_burst(pipeline, offered, descriptors))
 
-        transfer = known.get(writing, ((rows,), (stride,), size_bytes), first % known.period_bytes)
+        runs = (planes, rows), (apart, stride), size_bytes
+        transfer = known.get(writing, runs, first % known.period_bytes)
         timing = transfer.time(state, offered - clock)
         assert transfer.lines == sum(lines)
         assert [clock + cycle for cycle in timing[:3]] == [
@@ -86,3 +99,16 @@ def test_remembered_stretches_take_as_long_as_their_bursts_one_by_one(seed):
         state, clock = timing.state, clock + timing.latest_address
         offered += transfer.flush_cycles
         offered = max(offered, pick([0, clock, pipeline.done - 3, pipeline.done + 50]))
+
+
+@pytest.mark.parametrize("writing", [False, True])
+def test_the_largest_compiled_transfer_on_the_slowest_dma_does_not_overflow(writing):
+    gaps = ["address_interval", "read_descriptor_gap", "write_descriptor_gap", "write_burst_gap"]
+    dma = {f"{key}_cycles": 2**32 for key in [*gaps, "pipeline", "realign"]}
+    dma |= {"flush_cycles_per_line": 2**32, "invalidate_cycles_per_line": 2**32, "bus_bytes": 1}
+    dma |= {"outstanding_bursts": 1, "read_descriptors": 1}
+    settings = {"hardware": {"dma": dma, "memory": {"latency_cycles": 2**32, "line_bytes": 1}}}
+    known = Transfers(open_workload(Request("broadcast", "axi-dma", settings)).hardware)
+    rows = compiled_channel._MOST_BYTES if compiled.IS_BUILT else 16
+    one, two, every = (known.get(writing, ((n,), (2,), 1), 0).alone.done for n in (1, 2, rows))
+    assert every == one + (rows - 1) * (two - one)

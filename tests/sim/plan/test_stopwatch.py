@@ -2,12 +2,15 @@
 
 import random
 import shutil
+from functools import cache
 
 import pytest
 from helpers import scenario, slow, timing
 from random_searches import random_search
 
 from tilespad._support.errors import InvariantError
+from tilespad.accel import compiled
+from tilespad.accel.cost import transfers
 from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.plan.by_op import planner, stopwatch
 from tilespad.sim.plan.by_op.batch import Batch
@@ -18,7 +21,7 @@ from tilespad.tiling.tilers import tiler_for
 
 BEST = {"schedule.tile": "best", "schedule.staging": "in-place"}
 needs_it = pytest.mark.skipif(
-    not (stopwatch.IS_BUILT or shutil.which("c++")), reason="the stopwatch needs a C++ compiler"
+    not (compiled.IS_BUILT or shutil.which("c++")), reason="the stopwatch needs a C++ compiler"
 )
 
 
@@ -88,17 +91,18 @@ def test_a_bound_does_not_depend_on_the_rest_of_its_batch(monkeypatch):
 @pytest.mark.parametrize("seed", range(12))
 def test_an_install_without_it_finds_the_same(seed, monkeypatch):
     quick = timing(*random_search(seed, plain=seed % 2))
-    monkeypatch.setattr(stopwatch, "IS_BUILT", False)
+    monkeypatch.setattr(compiled, "IS_BUILT", False)
+    monkeypatch.setattr(transfers, "_shared_transfers", cache(transfers.Transfers))
     assert timing(*random_search(seed, plain=seed % 2)) == quick
 
 
 @needs_it
 def test_a_candidate_with_too_many_bursts_goes_to_the_machine(monkeypatch):
-    workload, answers, timed = scenario("transpose", (60, 300)), [], stopwatch._compiled.cycles
+    workload, answers, timed = scenario("transpose", (60, 300)), [], compiled.native.cycles
     settings = BEST | {"hardware.scratchpad.bytes": 8192}
     quick = timing(workload, settings, "ascend-mini")
     monkeypatch.setattr(stopwatch, "_MOST_BURSTS", 10_000)
-    monkeypatch.setattr(stopwatch._compiled, "cycles", lambda *given: answers.append(timed(*given)))
+    monkeypatch.setattr(compiled.native, "cycles", lambda *given: answers.append(timed(*given)))
     assert timing(workload, settings, "ascend-mini") == quick
     assert set(answers) == {None}
 

@@ -5,9 +5,9 @@ uses it: what a run reports comes from the machine.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
+from tilespad.accel import compiled
 from tilespad.accel.cost.host import host_time
 from tilespad.accel.cost.kernels import UNITS
 from tilespad.accel.isa.dtypes import NIBBLES, Shape
@@ -17,12 +17,6 @@ from tilespad.sim.plan.by_op.batch import EXACT_CYCLES, Batch
 from tilespad.tiling.launch import launch_work
 from tilespad.tiling.operands import Operand
 from tilespad.tiling.plan import Step
-
-IS_BUILT = False  # an install without a C++ compiler goes without
-with suppress(ImportError):
-    from tilespad.sim.plan.by_op.stopwatch import _compiled
-
-    IS_BUILT = True
 
 # Past these, the machine is likely to be quicker, as it skips what repeats.
 _MOST_STEPS = 100_000
@@ -39,7 +33,7 @@ class _Step(NamedTuple):
 
 
 class Setup(NamedTuple):
-    """What module.cpp reads."""
+    """What accel/compiled/module.cpp reads."""
 
     hardware: Hardware
     latency_cycles: Shape  # of a read and of a write
@@ -57,7 +51,8 @@ class Stopwatch:
     """For all choices with the batch's layout."""
 
     def __init__(self, batch: Batch) -> None:
-        self._prepared = _compiled.prepare(_setup(batch)) if IS_BUILT and _is_plain(batch) else None
+        is_usable = compiled.IS_BUILT and _is_plain(batch)
+        self._prepared = compiled.native.prepare(_setup(batch)) if is_usable else None
         self._copies: dict[int, list[int]] = {}
         self._launch_cycles = host_time(
             launch_work(batch.tiler.passes), batch.tiler.hardware
@@ -73,7 +68,7 @@ class Stopwatch:
             operands = enumerate(batch.operands)
             self._copies[buffers] = [batch.tiler.copies(*one, tile, buffers) for one in operands]
         kernel_cycles = batch.kernel_table[column].tolist()
-        on_cores = _compiled.cycles(
+        on_cores = compiled.native.cycles(
             self._prepared, tile, order, self._copies[buffers], kernel_cycles
         )
         staging = int(batch.staging_cycles[column])

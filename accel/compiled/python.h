@@ -1,13 +1,14 @@
-// Reading Python's objects. A failure leaves Python's own error set, and unwinds to the caller.
+// Reading and making Python's objects. A failure leaves Python's own error set, and unwinds to the
+// caller.
 #pragma once
 
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
-#include <cstdint>
+#include <typeinfo>
 #include <vector>
 
-using Int = std::int64_t;
+using Int = long long;
 using Shape = std::vector<Int>;
 
 struct PythonError {};
@@ -37,6 +38,14 @@ class Object {
   double real() const { return checked(PyFloat_AsDouble(object_)); }
   Object item(Int index) const { return Object(PySequence_GetItem(object_, index)); }
 
+  // Of what `capsule_of` gave.
+  template <class Content>
+  Content& content() const {
+    void* content = PyCapsule_GetPointer(object_, typeid(Content).name());
+    if (!content) throw PythonError();
+    return *static_cast<Content*>(content);
+  }
+
   // Of a sequence, each read by `read`.
   template <class Read>
   auto each(Read read) const {
@@ -59,3 +68,19 @@ class Object {
 
   PyObject* object_;
 };
+
+template <class Content>
+PyObject* capsule_of(Content* owned) {
+  return PyCapsule_New(owned, typeid(Content).name(), [](PyObject* capsule) {
+    delete static_cast<Content*>(PyCapsule_GetPointer(capsule, typeid(Content).name()));
+  });
+}
+
+inline Object tuple_of(const Shape& numbers) {
+  Object tuple(PyTuple_New(numbers.size()));
+  for (size_t n = 0; n < numbers.size(); ++n) {
+    PyObject* number = PyLong_FromLongLong(numbers[n]);
+    if (!number || PyTuple_SetItem(tuple.pointer(), n, number)) throw PythonError();
+  }
+  return tuple;
+}

@@ -115,7 +115,7 @@ struct Layout {
 
 struct Choice {
   Shape tile, order, copies;
-  std::vector<Shape> kernel_cycles;  // by step and by kind of tile, as in batch.py
+  std::vector<Shape> kernel_cycles;  // by step and by kind of tile, as `Batch.kernel_table`
 };
 
 enum Unit { LOAD, STORE, FIRST_COMPUTE_UNIT, UNITS = FIRST_COMPUTE_UNIT + 2 };

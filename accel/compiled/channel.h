@@ -78,7 +78,7 @@ struct ChannelRules {
 };
 
 struct Timing {
-  Int first_beat, data_end, done, dram_bytes, bursts;
+  Int first_beat, data_end, done, dram_bytes, beats, bursts;
 };
 
 class Channel {
@@ -108,7 +108,40 @@ class Channel {
   // With all that it has in flight.
   void postpone(Int cycles) { lag_cycles_ += cycles; }
 
+  Int latest_address() const { return free_.address - rules_.interval; }
+
+  // A new channel takes on a `State` of accel/cost/bursts.py, whose latest address is at cycle 0.
+  void resume(const Object& state) {
+    free_ = {state.item(0).integer(), state.item(1).integer(), state.item(2).integer()};
+    take_on(state.item(3).shape(), slots_);
+    take_on(state.item(4).shape(), descriptors_);
+  }
+
+  // The fields of such a `State`, after a transfer that is `done` then.
+  Object state(Int done) const {
+    const Int latest = latest_address(), intake = std::max(free_.intake, latest);
+    const Int horizon = std::max({done, free_.data, intake, free_.address});
+    return Object(Py_BuildValue(
+        "LLLOOL", rules_.interval, free_.data - latest, intake - latest,
+        in_flight(slots_, free_.slot, 0).pointer(),
+        in_flight(descriptors_, free_.descriptor, rules_.pipeline).pointer(), horizon - latest));
+  }
+
  private:
+  static void take_on(const Shape& taken, Shape& ring) {
+    std::copy_n(taken.rbegin(), std::min(taken.size(), ring.size()), ring.rbegin());
+  }
+
+  // Those that can still delay an address, counted from the latest.
+  Object in_flight(const Shape& ring, size_t soonest, Int slack_cycles) const {
+    Shape found;
+    for (size_t n = soonest; n < soonest + ring.size(); ++n) {
+      Int cycle = ring[n < ring.size() ? n : n - ring.size()] - latest_address();
+      if (cycle + slack_cycles > 0) found.push_back(cycle);
+    }
+    return tuple_of(found);
+  }
+
   // When each part is free, and which slot and which descriptor are so the soonest.
   struct State {
     Int address = LONG_AGO, data = LONG_AGO, intake = LONG_AGO, slot = 0, descriptor = 0;
@@ -121,7 +154,7 @@ class Channel {
     const ChannelRules rules = rules_;
     State free = free_;
     Int *slots = slots_.data(), *descriptors = descriptors_.data();
-    Int first_beat = 0, bursts = 0, lines = 0;
+    Int first_beat = 0, moved_beats = 0, bursts = 0, lines = 0;
 
     auto burst = [&](Int beats) {
       Int wanted = writing ? std::max(free.address, free.intake) : free.address;
@@ -132,6 +165,7 @@ class Channel {
       free.data = std::max(ready, free.data);
       if (!bursts++) first_beat = free.data;
       free.data += beats;
+      moved_beats += beats;
       slots[free.slot] = writing ? free.data + rules.latency : free.data;
       if (++free.slot == rules.outstanding_bursts) free.slot = 0;
       Int taken = std::max(wanted + beats, free.data - (rules.pipeline + rules.buffer_beats));
@@ -189,8 +223,12 @@ class Channel {
     Int data_end =
         writing ? free.data : slots[(free.slot ? free.slot : rules.outstanding_bursts) - 1];
     Int done = free.data + rules.pipeline + (writing ? rules.latency - 1 : -rules.gap);
-    return {first_beat + lag_cycles_, data_end + lag_cycles_, done + lag_cycles_,
-            lines * rules.line_bytes, bursts};
+    return {first_beat + lag_cycles_,
+            data_end + lag_cycles_,
+            done + lag_cycles_,
+            lines * rules.line_bytes,
+            moved_beats,
+            bursts};
   }
 
   const ChannelRules& rules_;

@@ -8,7 +8,8 @@
 struct Flow;
 struct TooLong {};
 
-// As `EXACT_CYCLES` in batch.py. Below it, no sum of a transfer's times can overflow either.
+// As `EXACT_CYCLES` in sim/plan/by_op/batch.py. Below it, no sum of a transfer's times can overflow
+// either.
 template <class Number>
 Number within_limit(Number cycle) {
   if (cycle >= Number(Int(1) << 52)) throw TooLong();

@@ -1,4 +1,4 @@
-// The two functions of _compiled.pyi.
+// The functions of native.pyi.
 #include "core.h"
 
 namespace {
@@ -11,7 +11,7 @@ ChannelRules channel_rules(const Object& setup, bool writing) {
           writing};
 }
 
-// As `Setup` in __init__.py.
+// As `Setup` in sim/plan/by_op/stopwatch.py.
 struct Setup {
   explicit Setup(const Object& setup)
       : rules{channel_rules(setup, false), channel_rules(setup, true),
@@ -63,12 +63,6 @@ struct Setup {
   return end;
 }
 
-Setup* setup_in(PyObject* capsule) {
-  auto* setup = static_cast<Setup*>(PyCapsule_GetPointer(capsule, "stopwatch"));
-  if (!setup) throw PythonError();
-  return setup;
-}
-
 template <class Function>
 PyObject* for_python(Function function) {
   try {
@@ -83,10 +77,7 @@ PyObject* for_python(Function function) {
 }
 
 PyObject* prepare(PyObject*, PyObject* setup) {
-  return for_python([&] {
-    auto release = [](PyObject* capsule) { delete setup_in(capsule); };
-    return PyCapsule_New(new Setup(Object::borrowed(setup)), "stopwatch", release);
-  });
+  return for_python([&] { return capsule_of(new Setup(Object::borrowed(setup))); });
 }
 
 PyObject* cycles(PyObject*, PyObject* arguments) {
@@ -94,14 +85,40 @@ PyObject* cycles(PyObject*, PyObject* arguments) {
     Object given = Object::borrowed(arguments);
     Choice choice{given.item(1).shape(), given.item(2).shape(), given.item(3).shape(),
                   given.item(4).each([](const Object& by_kind) { return by_kind.shape(); })};
-    return PyLong_FromLongLong(run(*setup_in(given.item(0).pointer()), choice));
+    return PyLong_FromLongLong(run(given.item(0).content<Setup>(), choice));
   });
 }
 
-PyMethodDef functions[] = {
-    {"prepare", prepare, METH_O, nullptr}, {"cycles", cycles, METH_VARARGS, nullptr}, {}};
-PyModuleDef module = {PyModuleDef_HEAD_INIT, "_compiled", nullptr, 0, functions};
+PyObject* channel(PyObject*, PyObject* arguments) {
+  return for_python([&] {
+    Object given = Object::borrowed(arguments);
+    return capsule_of(new ChannelRules(given.item(0), given.item(1), given.item(2).integer(),
+                                       given.item(3).is_true()));
+  });
+}
+
+// Gives the fields of a `Timing` in accel/cost/bursts.py, and then the DRAM's bytes.
+PyObject* transfer(PyObject*, PyObject* arguments) {
+  return for_python([&] {
+    Object given = Object::borrowed(arguments);
+    Channel channel(given.item(0).content<ChannelRules>());
+    Transfer runs{given.item(1).shape(), given.item(2).shape(), given.item(3).integer(),
+                  given.item(4).integer()};
+    channel.resume(given.item(5));
+    Timing timing = channel.time(runs, given.item(6).integer());
+    return Py_BuildValue("LLLLOLLL", timing.first_beat, timing.data_end, timing.done,
+                         channel.latest_address(), channel.state(timing.done).pointer(),
+                         timing.beats, timing.bursts, timing.dram_bytes);
+  });
+}
+
+PyMethodDef functions[] = {{"prepare", prepare, METH_O, nullptr},
+                           {"cycles", cycles, METH_VARARGS, nullptr},
+                           {"channel", channel, METH_VARARGS, nullptr},
+                           {"transfer", transfer, METH_VARARGS, nullptr},
+                           {}};
+PyModuleDef module = {PyModuleDef_HEAD_INIT, "native", nullptr, 0, functions};
 
 }  // namespace
 
-PyMODINIT_FUNC PyInit__compiled() { return PyModule_Create(&module); }
+PyMODINIT_FUNC PyInit_native() { return PyModule_Create(&module); }
