@@ -3,8 +3,10 @@ import re
 
 import pytest
 from helpers import reference_path, scenario, timing
+from random_searches import random_search
 
 import tilespad
+from tilespad.sim.plan.by_op import planner
 
 
 def test_fit_gives_smaugs_tiles():
@@ -106,3 +108,17 @@ def test_a_shape_that_splits_a_group_is_refused():
     for channels in (3, 8):
         result = timing(workload, {"schedule.tile": [1, channels, 6, 6]})
         assert result["ops"][0]["tiles"]["shape"] == [1, channels, 6, 6]
+
+
+def test_the_tile_of_a_size_is_the_one_that_a_search_finds(monkeypatch):
+    tilers, fit = [], planner.scheduled
+    monkeypatch.setattr(planner, "scheduled", lambda tiler: tilers.append(tiler) or fit(tiler))
+    for seed in range(40):
+        workload, settings, preset = random_search(seed)
+        timing(workload, settings | {"schedule.tile": "fit", "schedule.buffers": 1}, preset)
+    tilers = [tiler for tiler in tilers if tiler.pattern.kind != "contraction"]
+    assert sum(not tiler.reduced for tiler in tilers) > 20
+    for tiler in tilers:
+        for count in [*range(1, 70), *range(70, tiler.elements(tiler.loops) + 300, 293)]:
+            searched = tiler.largest(lambda tile, t=tiler, n=count: t.elements(tile) <= n)
+            assert tiler.tile_of_size(count) == searched
