@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import tilespad
+from tilespad.sim.plan.by_op.twins import forget_searches
 
 ROOT = Path(__file__).parent.parent
 EVERY_FLOAT16 = np.arange(2**16, dtype=np.uint16).view(np.float16)
@@ -57,7 +58,8 @@ def document_of(result):
 
 
 def timing(workload, settings=None, hardware=None):
-    """The result of a timing-only run."""
+    """The result of a timing-only run, whose searches for the best tile are its own."""
+    forget_searches()
     return document_of(tilespad.run(workload, hardware, settings=settings, values=False))
 
 

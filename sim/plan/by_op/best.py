@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tilespad.accel.cost.host import host_time
 from tilespad.accel.spec.hardware import Hardware
-from tilespad.sim.plan.by_op.search import Finished, Search, launch_cycles
+from tilespad.sim.plan.by_op.search import Search, launch_cycles
 from tilespad.sim.plan.planned import Searched
 from tilespad.tiling.launch import host_work
 from tilespad.tiling.plan import Choice, Plan
@@ -16,15 +16,12 @@ from tilespad.tiling.tilers import once_each
 
 
 def best_choices(
-    tilers: Sequence[Tiler],
-    schedule: Schedule,
-    l2_hit_shares: Mapping[str, float],
-    finished: Finished,
+    tilers: Sequence[Tiler], schedule: Schedule, l2_hit_shares: Mapping[str, float]
 ) -> tuple[list[Choice], Searched]:
     """One for each tiler, and what they save over "fit" and took to find."""
     parts = once_each(lambda tiler: Search(tiler, l2_hit_shares), tilers)
     searches = list(dict.fromkeys(parts))
-    simulated = _search_in_turns(searches, finished)
+    simulated = _search_in_turns(searches)
     hardware = tilers[0].hardware
     # Parts that share a search may be aligned otherwise, and the budget may not reach them all.
     are_timed = len(searches) == len(parts) and all(part.cycles for part in parts)
@@ -66,9 +63,9 @@ def _on_host(plans: Sequence[Plan], hardware: Hardware) -> int:
     return sum(host_time(work, hardware).cycles for work in host_work(plans))
 
 
-def _search_in_turns(searches: Sequence[Search], finished: Finished) -> int:
+def _search_in_turns(searches: Sequence[Search]) -> int:
     """They share one op's budget. Gives how many candidates were simulated."""
-    going, simulated = deque(search.simulations(finished) for search in searches), 0
+    going, simulated = deque(search.simulations() for search in searches), 0
     while going and simulated < MOST_SIMULATED:
         if next(simulations := going.popleft(), None):
             going.append(simulations)

@@ -9,7 +9,6 @@ from tilespad.accel.spec.hardware import Hardware
 from tilespad.sim.graph.groups import Group
 from tilespad.sim.plan.by_op.best import best_choices
 from tilespad.sim.plan.by_op.residency import L2Contents
-from tilespad.sim.plan.by_op.search import Finished
 from tilespad.sim.plan.mapping.effort import THOROUGH
 from tilespad.sim.plan.mapping.variants import Variants
 from tilespad.sim.plan.planned import PlannedOp, PlannedSegment, off_chip, started
@@ -30,7 +29,6 @@ class OpByOp:
         l2 = L2Contents(hardware)
         self._l2_hit_shares = {group: l2.run(group) for group in groups}
         self._planned: dict[Hashable, PlannedOp] = {}
-        self._searches: Finished = {}
         self.steps = 0
         self._variants = Variants(hardware, THOROUGH)
         for done, group in enumerate(groups):
@@ -88,8 +86,7 @@ class OpByOp:
             if twin:
                 report, choices = twin.search, [plan.choice for plan in twin.plans]
             elif schedule.tile == "best":
-                shares = self._l2_hit_shares[group]
-                choices, report = best_choices(tilers, schedule, shares, self._searches)
+                choices, report = best_choices(tilers, schedule, self._l2_hit_shares[group])
             else:
                 choices = once_each(scheduled, tilers)
             plans = tuple(map(checked_plan, tilers, choices))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from heapq import nsmallest
 
 from tilespad._support import limits
@@ -14,7 +14,7 @@ from tilespad.sim.plan.by_op.batch import Batch
 from tilespad.sim.plan.by_op.bounds import least_cycles, least_of_any_tile
 from tilespad.sim.plan.by_op.promise import Candidate, Promise
 from tilespad.sim.plan.by_op.stopwatch import Stopwatch
-from tilespad.sim.plan.by_op.twins import search_likeness
+from tilespad.sim.plan.by_op.twins import shared_cycles
 from tilespad.tiling.launch import stages_of
 from tilespad.tiling.plan import Body, Choice, Plan
 from tilespad.tiling.request import check_roles, checked_plan, fitted
@@ -29,9 +29,6 @@ _ALWAYS_SIMULATED = 4
 _MOST_SIMULATED_STEPS = 100_000
 _MOST_CANDIDATE_STEPS = 2**26  # unless "fit" has more
 _REFINED = 4  # how many of the fastest choices have their neighbours looked at
-
-# The candidates and cycles of each search that has run to its end, for those that are like it.
-Finished = dict[Hashable, Mapping[Choice, int]]
 
 
 def launch_cycles(
@@ -73,19 +70,18 @@ class Search:
         """The fastest so far."""
         return min(self.cycles, key=self.cycles.__getitem__, default=self.fit)
 
-    def simulations(self, finished: Finished) -> Iterator[Choice]:
+    def simulations(self) -> Iterator[Choice]:
         """Each candidate, once its cycles are known."""
-        key = search_likeness(self._tiler, self._fit_plan, self._shares)
-        if key in finished:
-            for choice, cycles in finished[key].items():
+        if shared := shared_cycles(self._tiler, self._fit_plan, self._shares):
+            for choice, cycles in shared.items():
                 self.cycles[choice] = cycles
                 yield choice
             return
         for choice in self._search():
             if len(self.cycles) == MOST_SIMULATED:  # no op asks for another
-                finished[key] = self.cycles
+                shared.update(self.cycles)
             yield choice
-        finished[key] = self.cycles
+        shared.update(self.cycles)
 
     def _search(self) -> Iterator[Choice]:
         spaces = self._spaces

@@ -1,26 +1,41 @@
-"""Patterns whose searches are sure to go alike, though their ops differ."""
+"""Patterns whose searches are sure to go alike, though their ops or their systems differ."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
+from tilespad._support.recent import Recent
 from tilespad.accel.cost.transfers import transfers_for
 from tilespad.accel.isa.dtypes import BITS
+from tilespad.accel.spec.hardware import Hardware
+from tilespad.accel.spec.narrowing import narrowed
 from tilespad.tiling.likeness import likeness
 from tilespad.tiling.operands import Operand
-from tilespad.tiling.plan import Plan
+from tilespad.tiling.plan import Choice, Plan
 from tilespad.tiling.tiler import Tiler
 
+_UNSEEN = ("matrix", "technology_nm", "energy", "area", "scaling")
+_SEEN = tuple(key for key in Hardware.model_fields if key not in _UNSEEN)
+_FINISHED = Recent[dict[Choice, int]](512)  # of up to 50 KB each
 
-def search_likeness(tiler: Tiler, fit: Plan, l2_hit_shares: Mapping[str, float]) -> Hashable:
-    """Equal for tilers on one hardware with the same candidates, bounds and cycles.
 
-    The plan of "fit" tells that only where all tiles have one layout. Others are like no other.
-    """
+def shared_cycles(tiler: Tiler, fit: Plan, l2_hit_shares: Mapping[str, float]) -> dict[Choice, int]:
+    """The candidates of a like search that has ended, in any run; or else a place to leave them."""
+    # The plan of "fit" stands for the others only where all tiles have one layout.
     if tiler.pattern.kind not in ("elementwise", "movement"):
-        return object()
+        return {}
+    return _FINISHED.get(_likeness(tiler, fit, l2_hit_shares), dict)
+
+
+def forget_searches() -> None:
+    """Frees their memory. No result changes."""
+    _FINISHED.clear()
+
+
+def _likeness(tiler: Tiler, fit: Plan, l2_hit_shares: Mapping[str, float]) -> Hashable:
     operands = tuple(_as_moved(operand, tiler) for operand in fit.operands)
     names = [operand.name for operand in operands]
     return (
+        narrowed(tiler.hardware, *_SEEN),
         likeness(replace(fit, operands=operands), names),
         (type(tiler).__name__, tiler.whole, repr(tiler.schedule)),
         tuple(map(l2_hit_shares.get, names)),

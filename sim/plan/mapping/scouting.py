@@ -5,12 +5,11 @@ whatever ran before it. That key leaves out the DRAM's speed, so the mapper sear
 that it starves.
 """
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+from tilespad._support.recent import Recent
 from tilespad.accel.spec.dram import nominal_gigabytes_per_second
 from tilespad.accel.spec.hardware import Hardware
 from tilespad.accel.spec.narrowing import narrowed
@@ -21,30 +20,12 @@ from tilespad.tiling.plan import steps_in
 from tilespad.tiling.prices import Prices, Weights
 from tilespad.tiling.tiler import Tiler
 
-_Value = TypeVar("_Value")
 _KEYS = ("clock_mhz", "cores", "sram", "scratchpad", "vector", "dma", "memory", "l2", "host")
 _BUSES_PER_FLAT_DRAM = 3
 _SLOWDOWNS = (1, 8)  # of the DRAM, under each of which the tiles are ranked
 
-
-class _Recent(Generic[_Value]):
-    """Like `lru_cache`, for values that are made from more than can be kept in a key."""
-
-    def __init__(self, most: int) -> None:
-        self._most, self._values = most, OrderedDict[Hashable, _Value]()
-
-    def get(self, key: Hashable, make: Callable[[], _Value]) -> _Value:
-        self._values[key] = value = self._values.pop(key, None) or make()
-        if len(self._values) > self._most:
-            self._values.popitem(last=False)
-        return value
-
-    def clear(self) -> None:
-        self._values.clear()
-
-
-_PICKS = _Recent[Picks](2048)  # of some kilobytes each
-_PRICES = _Recent[list[Prices]](160)  # of about half a megabyte each
+_PICKS = Recent[Picks](2048)  # of some kilobytes each
+_PRICES = Recent[list[Prices]](160)  # of about half a megabyte each
 
 
 def forget_shortlists() -> None:

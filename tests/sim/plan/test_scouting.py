@@ -95,7 +95,7 @@ def test_another_bandwidth_needs_no_search_and_another_array_only_some(searches)
 
 def test_the_oldest_shortlists_are_forgotten(searches, monkeypatch):
     for name in ("_PICKS", "_PRICES"):
-        monkeypatch.setattr(scouting, name, scouting._Recent(1))
+        monkeypatch.setattr(scouting, name, scouting.Recent(1))
     result = timing(blocks(), {}, "edge-npu")
     first = len(searches)
     assert timing(blocks(), {}, "edge-npu") == result

@@ -3,7 +3,8 @@ import random
 import pytest
 from helpers import slow, timing
 
-from tilespad.sim.plan.by_op import search
+import tilespad
+from tilespad.sim.plan.by_op import search, twins
 
 BEST = {"schedule.tile": "best", "schedule.plan": "ops", "schedule.staging": "in-place"}
 
@@ -23,7 +24,7 @@ def simulations_saved(scenario, settings, preset, monkeypatch):
     calls, run = [], search.Search._simulated
     monkeypatch.setattr(search.Search, "_simulated", lambda *a: calls.append(a) or run(*a))
     shared, shared_calls = timing(scenario, settings, preset)["ops"], len(calls)
-    monkeypatch.setattr(search, "search_likeness", lambda *_: object())
+    monkeypatch.setattr(search, "shared_cycles", lambda *_: {})
     assert timing(scenario, settings, preset)["ops"] == shared
     return len(calls) - 2 * shared_calls
 
@@ -55,3 +56,33 @@ def test_searches_that_are_nearly_alike_keep_their_own_answers(seed, monkeypatch
     settings |= pick([{}, {}, {"hardware.memory.device": "ddr4"}])
     preset = pick(["smv", "axi-dma", "ascend-mini"])
     assert simulations_saved(workload(*ops), settings, preset, monkeypatch) >= 0
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "is_shared"),
+    [
+        ("hardware.matrix.rows", [8, 32], True),
+        ("hardware.energy.dram_pj_per_byte", [20, 90], True),
+        ("hardware.technology_nm", [7, 28], True),
+        ("hardware.vector.lanes", [8, 64], False),
+        ("hardware.cores", [1, 3], False),
+        ("hardware.clock_mhz", [300, 2000], False),
+        ("hardware.scratchpad.bytes", [2048, 8192], False),
+        ("hardware.memory.latency_cycles", [20, 400], False),
+        ("hardware.host.descriptor_cycles", [1, 300], False),
+        ("schedule.overlap", [True, False], False),
+    ],
+)
+def test_a_sweep_shares_the_searches_that_its_key_cannot_change(
+    key, values, is_shared, monkeypatch
+):
+    scenario = workload(("tanh", [(30, 96)], {}), ("concat", [(9, 64), (9, 90)], {"axis": 1}))
+    calls, run = [], search.Search._simulated
+    monkeypatch.setattr(search.Search, "_simulated", lambda *a: calls.append(a) or run(*a))
+    alone = [timing(scenario, BEST | {key: value}, "ascend-mini") for value in values]
+    alone_calls = len(calls)
+    twins.forget_searches()
+    swept = tilespad.sweep(scenario, "ascend-mini", vary={key: values}, settings=BEST, jobs=1)
+    for point, result in zip(swept.to_dict()["points"], alone, strict=True):
+        assert (point["cycles"], point["energy_pj"]) == (result["cycles"], result["energy_pj"])
+    assert len(calls) - alone_calls == alone_calls // (1 + is_shared)
