@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilespad.accel.cost.arithmetic import larger, padded, product, total
+from tilespad.accel.cost.arithmetic import larger, padded, product
 from tilespad.accel.cost.host import host_cycles, host_time
 from tilespad.accel.cost.kernels import kernel_cycles
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
@@ -162,7 +162,7 @@ class Batch:
     def _along(self, loops: Iterable[int]) -> tuple[Any, Any]:
         """How many tiles along these loops have each kind's extents, and the bits that they set."""
         cut = [loop for loop in loops if loop in self._alike]
-        return product(map(self._alike.get, cut)), total([self._bits[loop] for loop in cut])
+        return product(map(self._alike.get, cut)), self._bits[cut].sum(0)
 
     def _shapes(self, operand: Operand) -> tuple[Sequence[Any], Array]:
         number, own_bits = self._along(operand.loops)

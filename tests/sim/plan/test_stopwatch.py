@@ -11,11 +11,13 @@ from random_searches import random_search
 from tilespad._support.errors import InvariantError
 from tilespad.accel import compiled
 from tilespad.accel.cost import transfers
+from tilespad.accel.cost.host import host_time
 from tilespad.sim.inputs.workload import Request, open_workload
 from tilespad.sim.plan.by_op import planner, stopwatch
 from tilespad.sim.plan.by_op.batch import Batch
 from tilespad.sim.plan.by_op.bounds import least_cycles
 from tilespad.sim.plan.by_op.search import launch_cycles
+from tilespad.tiling.launch import staging_work
 from tilespad.tiling.plan import Choice
 from tilespad.tiling.tilers import tiler_for
 
@@ -86,6 +88,18 @@ def test_a_bound_does_not_depend_on_the_rest_of_its_batch(monkeypatch):
     for batch in batches:
         alone = [least_cycles(Batch(batch.tiler, [choice]))[0] for choice in batch.choices]
         assert least_cycles(batch) == alone
+
+
+@pytest.mark.parametrize("tiles", [[(5, 9)], [(5, 9), (2, 9), (1, 9)]])
+def test_a_batch_prices_strided_copies_on_a_dram_device_as_the_host_does(tiles):
+    settings = {"hardware.memory.device": "ddr4", "hardware.memory.gigabytes_per_second": 1.5}
+    opened = open_workload(Request(scenario("softmax", (5, 9)), "ascend-cloud", settings))
+    tiler = tiler_for(opened.graph.nodes[0].lowering.patterns[0], opened.hardware, opened.schedule)
+    choices = [Choice(tile, buffers, (0,)) for tile in tiles for buffers in (1, 2)]
+    assert Batch(tiler, choices).staging_cycles.tolist() == [
+        sum(host_time(work, tiler.hardware).cycles for work in staging_work([tiler.plan(choice)]))
+        for choice in choices
+    ]
 
 
 @pytest.mark.parametrize("seed", range(12))
