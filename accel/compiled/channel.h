@@ -64,7 +64,8 @@ struct ChannelRules {
         burst_gap(dma["write_burst_gap_cycles"].integer()),
         realign(dma["realign_cycles"].integer()) {}
 
-  // It flushes nothing, its sizes are powers of two, and it has descriptors to spare.
+  // It flushes nothing, and its sizes are powers of two. It has so many descriptors that one is
+  // always free before a slot is, since each in between takes at least a beat.
   bool is_plain() const {
     auto is_odd = [](Int bytes) { return (bytes & (bytes - 1)) != 0; };
     if (per_line || is_odd(bus_bytes) || is_odd(line_bytes) || is_odd(boundary_bytes)) return false;

@@ -16,35 +16,31 @@ _MOST_REMEMBERED = 2**13
 _STRETCH_BURSTS = 256  # longer stretches recur less often; shorter ones cost more look-ups
 
 
-# The cycles after the one before at which it is offered, its beats, and the pause that follows.
-# Then whether it takes a place for a descriptor, and whether it gives that back.
-_Burst = tuple[int, int, int, bool, bool]
-
-
 class Bursts:
     """A descriptor as a channel sees it. Equal ones are one object, which is quick to hash."""
 
-    __slots__ = ("beats", "each", "gap_cycles")
+    __slots__ = ("all_beats", "beats", "gap_cycles", "realign_cycles")
 
-    def __init__(self, each: tuple[_Burst, ...]) -> None:
-        self.each = each
-        self.gap_cycles = each[0][0]
-        self.beats = sum([burst[1] for burst in each])
+    def __init__(self, gap_cycles: int, beats: Shape, realign_cycles: int) -> None:
+        self.gap_cycles = gap_cycles
+        self.beats = beats  # of each burst
+        self.all_beats = sum(beats)
+        self.realign_cycles = realign_cycles
 
 
 class Stretch:
     """Some descriptors in a row. Equal ones are one object too."""
 
-    __slots__ = ("beats", "each", "gap_cycles")
+    __slots__ = ("beats", "bursts", "descriptors", "gap_cycles")
 
     def __init__(self, descriptors: tuple[Bursts, ...]) -> None:
-        each: list[_Burst] = []
-        gap_cycles = beats = 0
+        self.descriptors = descriptors
+        gap_cycles = beats = bursts = 0
         for one in descriptors:
-            each += one.each
             gap_cycles += one.gap_cycles
-            beats += one.beats
-        self.each, self.gap_cycles, self.beats = each, gap_cycles, beats
+            beats += one.all_beats
+            bursts += len(one.beats)
+        self.gap_cycles, self.beats, self.bursts = gap_cycles, beats, bursts
 
 
 class Channel:
@@ -54,9 +50,6 @@ class Channel:
         self._dma = dma
         self._latency_cycles = latency_cycles
         self._writing = writing
-        # With enough to spare, a descriptor is always free before a burst's slot is.
-        has_spare = dma.read_descriptors - dma.outstanding_bursts >= 2 * dma.pipeline_cycles
-        self._descriptors = 0 if writing or has_spare else dma.read_descriptors
         remembered = lru_cache(maxsize=_MOST_REMEMBERED)
         self._bursts, self._stretch = remembered(Bursts), remembered(Stretch)
         self.bursts_of = remembered(self._bursts_of)
@@ -64,27 +57,13 @@ class Channel:
 
     def _bursts_of(self, descriptor: Descriptor) -> Bursts:
         """All that its timing depends on."""
-        dma, is_counted = self._dma, self._descriptors > 0
-        first, *others = beats = burst_beats(dma, descriptor)
-        if self._writing:
-            pause = dma.write_burst_gap_cycles
-            last_pause = pause + dma.write_descriptor_gap_cycles
-        else:
-            pause = 0
-            last_pause = (
-                realign_cycles(dma, descriptor, sum(beats)) + dma.read_descriptor_gap_cycles
-            )
-        plain = {count: (0, count, pause, False, False) for count in set(others)}
-        each = [
-            (descriptor.gap_cycles, first, pause, is_counted, False),
-            *[plain[n] for n in others],
-        ]
-        gap, last, _, opens, _ = each.pop()
-        return self._bursts((*each, (gap, last, last_pause, opens, is_counted)))
+        beats = burst_beats(self._dma, descriptor)
+        realign = 0 if self._writing else realign_cycles(self._dma, descriptor, sum(beats))
+        return self._bursts(descriptor.gap_cycles, beats, realign)
 
     def stretches(self, descriptors: tuple[Bursts, ...]) -> list[Stretch]:
         """The descriptors, in the pieces that are timed at once."""
-        count = _STRETCH_BURSTS // len(descriptors[0].each) or 1
+        count = _STRETCH_BURSTS // len(descriptors[0].beats) or 1
         if len(descriptors) <= count:
             return [self._stretch(descriptors)]
         firsts = range(0, len(descriptors), count)
@@ -96,7 +75,7 @@ class Channel:
         clock = beats = bursts = 0
         first_beat = None
         for stretch in stretches:
-            if offered + stretch.each[0][0] - clock > state.horizon:
+            if offered + stretch.descriptors[0].gap_cycles - clock > state.horizon:
                 state, clock = IDLE, offered
             # Offered earlier than this, every descriptor is ready before the channel is.
             earliest = -stretch.gap_cycles - pipeline
@@ -117,58 +96,70 @@ class Channel:
     def _read(self, state: State, offered: int, stretch: Stretch) -> Timing:
         dma, latency = self._dma, self._latency_cycles
         pipeline, interval = dma.pipeline_cycles, dma.address_interval_cycles
-        to_done = pipeline - dma.read_descriptor_gap_cycles
-        offered += pipeline
-        address, data = max(state.address_free, offered), state.data_free
+        pause = dma.read_descriptor_gap_cycles
+        address, data = state.address_free, state.data_free
         # Each list is read as it grows, a whole window behind its end.
         slots = _window(state.slots_free, dma.outstanding_bursts)
-        descriptors = _window(state.descriptors_free, self._descriptors)
-        next_descriptors = iter(descriptors)
-        for (gap, beats, pause, opens, closes), slot_free in zip(stretch.each, slots, strict=False):
-            if gap and (offered := offered + gap) > address:
-                address = offered
-            if opens and (taken := next(next_descriptors) + pipeline) > address:
+        descriptors = _window(state.descriptors_free, dma.read_descriptors)
+        next_slots = iter(slots)
+        for one, descriptor_free in zip(stretch.descriptors, descriptors, strict=False):
+            offered += one.gap_cycles
+            if (
+                taken := (offered if offered > descriptor_free else descriptor_free) + pipeline
+            ) > address:
                 address = taken
-            if slot_free > address:
-                address = slot_free
-            data = (ready if (ready := address + latency) > data else data) + beats
-            slots.append(data)
-            address += interval
+            for beats in one.beats:
+                if (slot_free := next(next_slots)) > address:
+                    address = slot_free
+                if address + latency > data:
+                    data = address + latency
+                data += beats
+                slots.append(data)
+                address += interval
+            data += one.realign_cycles
+            descriptors.append(data + pipeline)
             data += pause
-            if closes:
-                descriptors.append(data + to_done)
-        first_beat = slots[dma.outstanding_bursts] - stretch.each[0][1]
-        latest, done = address - interval, data + to_done
+        first_beat = slots[dma.outstanding_bursts] - stretch.descriptors[0].beats[0]
+        latest, done = address - interval, descriptors[-1]
         state = State(
             interval,
             data - latest,
             0,
             _after(slots, dma.outstanding_bursts, latest),
-            _after(descriptors, self._descriptors, latest, pipeline),
+            _after(descriptors, dma.read_descriptors, latest, pipeline),
             max(done, data, address) - latest,
         )
-        return Timing(first_beat, slots[-1], done, latest, state, stretch.beats, len(stretch.each))
+        return Timing(first_beat, slots[-1], done, latest, state, stretch.beats, stretch.bursts)
 
     def _write(self, state: State, offered: int, stretch: Stretch) -> Timing:
         dma, latency = self._dma, self._latency_cycles
         pipeline, interval = dma.pipeline_cycles, dma.address_interval_cycles
         buffered = pipeline + dma.write_buffer_beats
-        offered += pipeline
-        address, data, intake = max(state.address_free, offered), state.data_free, state.intake_free
+        burst_pause, pause = dma.write_burst_gap_cycles, dma.write_descriptor_gap_cycles
+        address, data, intake = state[:3]
         slots = _window(state.slots_free, dma.outstanding_bursts)
-        for (gap, beats, pause, _, _), slot_free in zip(stretch.each, slots, strict=False):
-            if gap and (offered := offered + gap) > address:
+        next_slots = iter(slots)
+        offered += pipeline
+        for one in stretch.descriptors:
+            offered += one.gap_cycles
+            if offered > address:
                 address = offered
-            wanted = address if address > intake else intake
-            address = slot_free if slot_free > wanted else wanted
-            if address >= data:
-                data = address + 1
-            data = (ready if (ready := wanted + pipeline) > data else data) + beats
-            slots.append(data + latency)
-            address += interval
-            intake = wanted + beats
-            intake = (taken if (taken := data - buffered) > intake else intake) + pause
-        first_beat = slots[dma.outstanding_bursts] - latency - stretch.each[0][1]
+            for beats in one.beats:
+                wanted = address if address > intake else intake
+                address = slot_free if (slot_free := next(next_slots)) > wanted else wanted
+                if address >= data:
+                    data = address + 1
+                if wanted + pipeline > data:
+                    data = wanted + pipeline
+                data += beats
+                slots.append(data + latency)
+                address += interval
+                intake = wanted + beats
+                if data - buffered > intake:
+                    intake = data - buffered
+                intake += burst_pause
+            intake += pause
+        first_beat = slots[dma.outstanding_bursts] - latency - stretch.descriptors[0].beats[0]
         latest, done = address - interval, data + latency + pipeline - 1
         state = State(
             interval,
@@ -178,7 +169,7 @@ class Channel:
             (),
             max(done, data, intake, address) - latest,
         )
-        return Timing(first_beat, data, done, latest, state, stretch.beats, len(stretch.each))
+        return Timing(first_beat, data, done, latest, state, stretch.beats, stretch.bursts)
 
 
 channel_for = lru_cache(maxsize=16)(Channel)

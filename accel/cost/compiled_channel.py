@@ -14,6 +14,7 @@ from tilespad.accel.spec.hardware import Hardware
 # Within these, no cycle and no address can overflow 64 bits.
 _MOST_BYTES = 2**24
 _HIGHEST_ADDRESS = 2**60
+_MOST_IN_FLIGHT = 64  # a deeper queue has large states, which `Channel` shares among its transfers
 
 
 class CompiledTransfer:
@@ -49,3 +50,12 @@ class CompiledChannel:
             return None
         runs = counts[::-1] or (1,), strides[::-1] or (0,), run_bytes, first_byte
         return CompiledTransfer(partial(compiled.native.transfer, self._rules, *runs))
+
+
+def compiled_channel(
+    hardware: Hardware, writing: bool, period_bytes: int
+) -> CompiledChannel | None:
+    """None for deep queues, or if nothing was compiled."""
+    in_flight = max(hardware.dma.outstanding_bursts, hardware.dma.read_descriptors)
+    is_usable = compiled.IS_BUILT and in_flight <= _MOST_IN_FLIGHT
+    return CompiledChannel(hardware, writing, period_bytes) if is_usable else None

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilespad.accel import compiled
 from tilespad.accel.cost.bursts import IDLE, Descriptor, State, Timing
 from tilespad.accel.cost.channel import Bursts, Stretch, channel_for
-from tilespad.accel.cost.compiled_channel import CompiledChannel
+from tilespad.accel.cost.compiled_channel import compiled_channel
 from tilespad.accel.isa.commands import Region
 from tilespad.accel.isa.dtypes import Array, Shape, bytes_for
 from tilespad.accel.spec.hardware import Hardware
@@ -169,9 +168,7 @@ class _Cutter:
         self._word_bytes = math.lcm(dma.bus_bytes, self.line_bytes)
         # Addresses this far apart behave alike.
         self.period_bytes = math.lcm(self._word_bytes, dma.boundary_bytes if self._splits else 1)
-        self.compiled = None
-        if compiled.IS_BUILT:
-            self.compiled = CompiledChannel(hardware, writing, self.period_bytes)
+        self.compiled = compiled_channel(hardware, writing, self.period_bytes)
         self.runs_of = lru_cache(maxsize=64)(partial(_RunsByStart, self))
 
     def lowest_alike(self, start: int, size_bytes: int) -> int:

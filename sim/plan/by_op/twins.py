@@ -27,7 +27,7 @@ def shared_cycles(tiler: Tiler, fit: Plan, l2_hit_shares: Mapping[str, float]) -
 
 
 def forget_searches() -> None:
-    """Frees their memory. No result changes."""
+    """The next ones are made anew, with the same results."""
     _FINISHED.clear()
 
 

@@ -204,6 +204,11 @@ def test_an_op_of_several_parts_is_never_slower_than_fit(seed):
     assert check_against_fit(workload, settings, preset)
 
 
+def test_parts_that_share_a_search_keep_their_own_alignment():
+    workload = scenario("concat", *[(9, 45)] * 3, axis=1)
+    assert check_against_fit(workload, {"schedule.staging": "in-place"}, "axi-dma")
+
+
 def test_parts_that_share_a_search_count_it_once():
     settings = {"schedule.tile": "best"}
     two, three = (timing(copies_joined(n, (40, 30), 0), settings)["ops"][0] for n in (2, 3))

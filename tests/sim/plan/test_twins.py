@@ -59,30 +59,35 @@ def test_searches_that_are_nearly_alike_keep_their_own_answers(seed, monkeypatch
 
 
 @pytest.mark.parametrize(
-    ("key", "values", "is_shared"),
+    ("key", "values", "interface", "is_shared"),
     [
-        ("hardware.matrix.rows", [8, 32], True),
-        ("hardware.energy.dram_pj_per_byte", [20, 90], True),
-        ("hardware.technology_nm", [7, 28], True),
-        ("hardware.vector.lanes", [8, 64], False),
-        ("hardware.cores", [1, 3], False),
-        ("hardware.clock_mhz", [300, 2000], False),
-        ("hardware.scratchpad.bytes", [2048, 8192], False),
-        ("hardware.memory.latency_cycles", [20, 400], False),
-        ("hardware.host.descriptor_cycles", [1, 300], False),
-        ("schedule.overlap", [True, False], False),
+        ("hardware.matrix.rows", [8, 32], "dma", True),
+        ("hardware.energy.dram_pj_per_byte", [20, 90], "dma", True),
+        ("hardware.technology_nm", [7, 28], "dma", True),
+        ("hardware.vector.lanes", [8, 64], "dma", False),
+        ("hardware.cores", [1, 3], "dma", False),
+        ("hardware.clock_mhz", [300, 2000], "dma", False),
+        ("hardware.scratchpad.bytes_per_cycle", [4, 512], "dma", False),
+        ("hardware.sram.near.bytes", [2048, 8192], "dma", False),
+        ("hardware.dma.setup_cycles", [0, 70], "dma", False),
+        ("hardware.memory.latency_cycles", [20, 400], "dma", False),
+        ("hardware.host.descriptor_cycles", [1, 300], "dma", False),
+        ("hardware.l2.hit_cycles", [5, 90], "acp", False),
+        ("hardware.acp.outstanding_lines", [1, 8], "acp", False),
+        ("hardware.cache.bytes_per_cycle", [2, 64], "cache", False),
+        ("schedule.overlap", [True, False], "dma", False),
     ],
 )
 def test_a_sweep_shares_the_searches_that_its_key_cannot_change(
-    key, values, is_shared, monkeypatch
+    key, values, interface, is_shared, monkeypatch
 ):
-    scenario = workload(("tanh", [(30, 96)], {}), ("concat", [(9, 64), (9, 90)], {"axis": 1}))
-    calls, run = [], search.Search._simulated
+    scenario = workload(("tanh", [(6, 96)], {}), ("concat", [(3, 64), (3, 90)], {"axis": 1}))
+    settings, calls, run = BEST | {"schedule.interface": interface}, [], search.Search._simulated
     monkeypatch.setattr(search.Search, "_simulated", lambda *a: calls.append(a) or run(*a))
-    alone = [timing(scenario, BEST | {key: value}, "ascend-mini") for value in values]
+    alone = [timing(scenario, settings | {key: value}, "ascend-mini") for value in values]
     alone_calls = len(calls)
     twins.forget_searches()
-    swept = tilespad.sweep(scenario, "ascend-mini", vary={key: values}, settings=BEST, jobs=1)
+    swept = tilespad.sweep(scenario, "ascend-mini", vary={key: values}, settings=settings, jobs=1)
     for point, result in zip(swept.to_dict()["points"], alone, strict=True):
         assert (point["cycles"], point["energy_pj"]) == (result["cycles"], result["energy_pj"])
     assert len(calls) - alone_calls == alone_calls // (1 + is_shared)
