@@ -101,6 +101,17 @@ def test_transfers_take_as_long_as_their_bursts_one_by_one(seed, most_compiled_b
         offered = max(offered, pick([0, clock, pipeline.done - 3, pipeline.done + 50]))
 
 
+@pytest.mark.parametrize("descriptors", [19, 20])
+def test_descriptors_hold_up_reads_until_there_are_enough_to_spare(descriptors):
+    dma = {"outstanding_bursts": 16, "read_descriptors": descriptors, "pipeline_cycles": 2}
+    dma |= {"address_interval_cycles": 1, "read_descriptor_gap_cycles": 0}
+    hardware = open_workload(Request("broadcast", "ascend-mini", {"hardware.dma": dma})).hardware
+    pipeline = Pipeline(hardware.dma, hardware.memory.latency_cycles, False)
+    runs = descriptors_of(hardware, False, range(0, 200 * 64, 64), 8)
+    *_, (_, end) = burst_by_burst(pipeline, 0, [descriptor for descriptor, _ in runs])
+    assert Transfers(hardware).get(False, ((200,), (64,), 8), 0).alone.data_end == end
+
+
 @pytest.mark.parametrize("writing", [False, True])
 def test_the_largest_compiled_transfer_on_the_slowest_dma_does_not_overflow(writing):
     gaps = ["address_interval", "read_descriptor_gap", "write_descriptor_gap", "write_burst_gap"]
