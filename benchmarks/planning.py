@@ -1,6 +1,6 @@
 """The cost of planning whole graphs: python benchmarks/planning.py [ROW ...]
 
-The rows are resnet50 and sweep; and if it is named, sweep-best, which takes a quarter of an hour.
+The rows are resnet50 and sweep; and if it is named, sweep-best, which takes over ten minutes.
 It needs the test extra. The unit is a million bare SimPy timeouts.
 """
 
