@@ -22,7 +22,7 @@ from tilespad.sim.plan.mapping.scouting import scouted
 from tilespad.sim.plan.mapping.shortlist import Shortlister, candidates, is_tile_open
 from tilespad.sim.plan.mapping.sieve import Sieve
 from tilespad.sim.plan.mapping.trials import TIE, Priced, Simulated, Trials, is_foreseeable, plan_of
-from tilespad.tiling.allocation import Room, may_be_placed, place
+from tilespad.tiling.allocation import Room, can_place, may_be_placed
 from tilespad.tiling.candidates import neighbours
 from tilespad.tiling.grid import Grid, ascending
 from tilespad.tiling.menu import Menu
@@ -218,7 +218,7 @@ class Mapper:
             row = rows[index - starts[family]]
             choice = prices.demands.choice(row, in_place)
             wanted = self._buffer_sizes(choice.tile, choice.buffers, choice.copies)
-            if place(wanted, setting.rooms) is not None:
+            if can_place(wanted, setting.rooms):
                 parts = (*found[:3], prices.kernel_cycles, cost)
                 yield Priced(choice, *(float(part[row]) for part in parts))
 
